@@ -22,6 +22,10 @@ class Source(TypedDict):
     cell: str | None
     """The notebook cell's id."""
     line: int
+    columns: list[int] | None
+    """The bytes of the line that the expression spans."""
+    file: str | None
+    """The path of a source that is in no cell."""
 
 
 class Node(TypedDict):
@@ -71,7 +75,11 @@ class Gradients(TypedDict):
 
 def source_of(site: Site) -> Source:
     cell = site.cell.id if site.cell else None
-    return Source(label=str(site), text=site.text.strip(), cell=cell, line=site.lineno)
+    text, columns = site.text, None
+    if site.col is not None and site.end_col is not None:
+        columns = [site.col, site.end_col if site.end_lineno == site.lineno else len(text.encode())]
+    file = None if site.cell else site.filename
+    return Source(label=str(site), text=text.strip(), cell=cell, line=site.lineno, columns=columns, file=file)
 
 
 def snapshot(nodes: Sequence[GraphNode], variables: Mapping[str, object]) -> tuple[Graph, Gradients]:

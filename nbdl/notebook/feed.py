@@ -74,6 +74,14 @@ class Feed:
         with self._lock:
             self._push(self._runs, whole=True)
 
+    def request(self, name: str, args: Mapping[str, object]) -> object:
+        """The answer to the view's `host.request(name, args)`, as JSON. Any thread may ask, at any time."""
+        if name != "everything":
+            raise ValueError(f"the view asked for {name!r}, which this kernel's nbdl does not know")
+        with self._lock:
+            updates = [run.update(self._clock(), True) for run in self._runs]
+            return Message(version=VERSION, runs=[run.id for run in self._runs], updates=updates)
+
     def wants_graph(self) -> bool:
         # Each caller has its own timer. With one for all, a GAN's second loss might never get a turn.
         caller = here()

@@ -10,6 +10,10 @@ export interface Source {
   text: string;
   cell: string | null;
   line: number;
+  /** The bytes of the line that the expression spans. */
+  columns: [number, number] | null;
+  /** The path of a source that is in no cell. */
+  file: string | null;
 }
 
 export interface GraphNode {

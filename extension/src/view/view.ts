@@ -1,7 +1,8 @@
-import { html } from './dom';
+import { html, section } from './dom';
 import { formatCount, formatNumber } from './format';
 import { GradientsView } from './gradients';
 import { GraphView } from './graph';
+import { ExportFormat, Host, Inspector, Place, Pointer, Tab } from './host';
 import { LossView } from './loss';
 import { VERSION } from './protocol';
 import { Run, Runs } from './runs';
@@ -12,7 +13,7 @@ w = torch.randn(3, requires_grad=True)
 (w * w).sum().backward()`;
 
 /** Draws a kernel's runs into `root`. It needs a DOM and the style sheet, and nothing of JupyterLab. */
-export class View {
+export class View implements Inspector {
   private readonly _picker = html('select', 'nbdl-picker');
   private readonly _status = html('span', 'nbdl-status');
   private readonly _graph = new GraphView();
@@ -33,7 +34,7 @@ export class View {
 
   readonly root = html('div', 'nbdl-view', this._empty, this._body);
 
-  constructor() {
+  constructor(readonly host: Host = {}) {
     this._picker.setAttribute('aria-label', 'The backward() call to show');
     this._picker.addEventListener('change', () => {
       this._runs?.choose(Number(this._picker.value));
@@ -56,6 +57,53 @@ export class View {
     this._graph.show(run);
     this._gradients.show(run);
     this._loss.show(run);
+  }
+
+  get hasGraph(): boolean {
+    return Boolean(this._runs?.shown?.graph);
+  }
+
+  addTab(id: string, label: string, content: HTMLElement): Tab {
+    const count = html('span', '');
+    const part = section(`nbdl-${id}`, label, count, content);
+    part.hidden = true;
+    this.root.prepend(part);
+    return {
+      setCount: n => {
+        count.textContent = String(n);
+        part.hidden = n === 0;
+      },
+      open: () => this.openTab(id)
+    };
+  }
+
+  openTab(id: string): void {
+    this.root.querySelector(`.nbdl-${id}`)?.scrollIntoView();
+  }
+
+  highlight(place: Place | null): void {
+    this.root.dataset.line = place ? String(place.line) : '';
+  }
+
+  selectFinding(finding: Pointer | null): boolean {
+    this.highlight(finding?.sites[0] ?? null);
+    return false;
+  }
+
+  export(format: ExportFormat): Promise<void> {
+    return Promise.reject(new Error(`This graph cannot be saved as ${format}`));
+  }
+
+  fit(): void {
+    this.openTab('graph');
+  }
+
+  focusSearch(): void {
+    this._picker.focus();
+  }
+
+  dispose(): void {
+    this.root.remove();
   }
 
   restyle(): void {
