@@ -2,6 +2,7 @@ import { ISessionContext } from '@jupyterlab/apputils';
 import { Kernel, KernelMessage } from '@jupyterlab/services';
 import { Signal } from '@lumino/signaling';
 
+import { hasComm, request } from './requests';
 import { Runs } from './view/runs';
 
 const TARGET = 'nbdl:events';
@@ -38,6 +39,10 @@ export class KernelFeed {
     }
     this._firstGraph = 'taken';
     return true;
+  }
+
+  request(name: string, args: Record<string, unknown>): Promise<unknown> {
+    return request(this._kernel, name, args);
   }
 
   dispose(): void {
@@ -86,23 +91,15 @@ export class KernelFeed {
     this.changed.emit();
   }
 
-  /** Fetch what ran while this page was not connected. A busy kernel answers when its cell ends. */
+  /** Have the kernel push what ran while this page was not connected. */
   private async _askForEverything(): Promise<void> {
     const kernel = this._kernel;
-    // A restart cancels the request, and then there is nothing to fetch.
-    const reply = await kernel?.requestCommInfo({ target_name: TARGET }).catch(() => undefined);
-    if (!kernel || kernel.isDisposed || reply?.content.status !== 'ok') {
-      return;
-    }
-    for (const id of Object.keys(reply.content.comms)) {
-      const request = KernelMessage.createMessage<KernelMessage.ICommMsgMsg<'shell'>>({
-        msgType: 'comm_msg',
-        channel: 'shell',
-        session: kernel.clientId,
-        username: kernel.username,
-        content: { comm_id: id, data: { request: 'everything' } }
-      });
-      kernel.sendShellMessage(request, false, true);
+    try {
+      if (kernel && (await hasComm(kernel, TARGET))) {
+        await this.request('resend', {});
+      }
+    } catch {
+      // A restart cancels the requests, and then there is nothing to fetch.
     }
   }
 }

@@ -17,7 +17,13 @@ function activate(
   restorer: ILayoutRestorer | null,
   themes: IThemeManager | null
 ): void {
-  const panel = new Panel();
+  const feeds = new WeakMap<NotebookPanel, KernelFeed>();
+  const panel = new Panel({
+    request: (name, args) => {
+      const feed = notebooks.currentWidget && feeds.get(notebooks.currentWidget);
+      return feed ? feed.request(name, args) : Promise.reject(new Error('No notebook is open'));
+    }
+  });
   app.shell.add(panel, 'right', { rank: 50 });
   restorer?.add(panel, panel.id);
   themes?.themeChanged.connect(() => panel.restyle());
@@ -38,7 +44,6 @@ function activate(
     }
   };
 
-  const feeds = new WeakMap<NotebookPanel, KernelFeed>();
   const showCurrent = () => {
     const feed = notebooks.currentWidget && feeds.get(notebooks.currentWidget);
     panel.runs = feed?.runs ?? null;

@@ -1,6 +1,7 @@
 import { LabIcon } from '@jupyterlab/ui-components';
 import { Widget } from '@lumino/widgets';
 
+import { Host } from './view/host';
 import { Runs } from './view/runs';
 import { View } from './view/view';
 
@@ -17,11 +18,12 @@ const icon = new LabIcon({
 
 /** The view, in JupyterLab's side bar. It draws at most once a frame, and only while it can be seen. */
 export class Panel extends Widget {
-  private readonly _view = new View();
+  private readonly _view: View;
   private _runs: Runs | null = null;
 
-  constructor() {
+  constructor(host: Host) {
     super();
+    this._view = new View(host);
     this.id = 'nbdl-panel';
     this.title.icon = icon;
     this.title.caption = 'nbdl: graph, gradients and loss';

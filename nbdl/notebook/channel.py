@@ -15,6 +15,7 @@ from nbdl.base import events
 from nbdl.base.sites import Cell
 from nbdl.notebook.feed import Feed
 from nbdl.notebook.protocol import TARGET, VERSION, Message
+from nbdl.notebook.requests import Requests
 
 
 class Channel:
@@ -23,6 +24,8 @@ class Channel:
         self._feed = Feed(self._send, lambda: shell.user_ns)
         self._comm: Any = None
         self._offered_to: str | None = None
+        self.requests = Requests(shell.kernel, self._feed.request)
+        self.requests.register("resend", lambda _: self._feed.send_everything())
 
     def cell_started(self, cell: Cell) -> None:
         # Notebook editors say which cell they run; nbclient, papermill and terminals do not. An editor

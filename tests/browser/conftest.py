@@ -10,7 +10,7 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with serve(tmp_path_factory.mktemp("lab")) as server:
         yield server

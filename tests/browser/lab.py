@@ -60,6 +60,8 @@ def serve(home, command=None, environment=None):
         (home / "first/labextensions").mkdir(parents=True)
         (home / "first/labextensions/nbdl").symlink_to(ROOT / "extension/bundle")
         environment["JUPYTER_PATH"] = str(home / "first")
+        # The environment may have another checkout installed.
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
     log = home / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(

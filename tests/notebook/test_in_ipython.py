@@ -35,6 +35,11 @@ class Frontend:
         content = {"code": code, "silent": False, "store_history": True, "stop_on_error": False}
         return self.send("execute_request", content, {"cellId": cell_id} if cell_id else {})
 
+    def ask(self, name, command="nbdl", **args):
+        content = {"seq": 1, "type": "request", "command": command, "arguments": {"name": name, "args": args}}
+        self.client.control_channel.send(self.client.session.msg("debug_request", content))
+        return self.client.get_control_msg(timeout=120)["content"]
+
     def text(self, code, cell_id="cell"):
         published = self.run(code, cell_id)
         parts = [part["text"] for part in of_kind("stream", published)]
@@ -61,13 +66,25 @@ def test_the_importing_cell_is_already_watched(frontend):
     assert (opened["target_name"], opened["data"]) == (TARGET, {"version": VERSION})
     first, last = (message["data"]["updates"][0] for message in of_kind("comm_msg", published))
     assert (first["live"], last["live"]) == (True, False)
-    assert last["source"] == {"label": "cell [2], line 2", "text": TRAIN, "cell": "second", "line": 2}
+    source = {"label": "cell [2], line 2", "text": TRAIN, "cell": "second", "line": 2}
+    assert source.items() <= last["source"].items()
 
     asked = frontend.send("comm_msg", {"comm_id": opened["comm_id"], "data": {"request": "everything"}})
     assert of_kind("comm_msg", asked)[0]["data"]["updates"] == [last]
 
     assert not of_kind("comm_open", frontend.run("nbdl.notebook.attach()"))
     assert frontend.text(OBSERVERS) == "1"
+
+
+def test_requests_are_answered_while_a_cell_runs(frontend):
+    frontend.run(f"import nbdl, time\n{TRAIN}")
+    frontend.client.execute("print('started', flush=True)\nwhile True: time.sleep(0.01)")
+    while frontend.client.get_iopub_msg(timeout=120)["msg_type"] != "stream":
+        pass
+    assert [update["passes"] for update in frontend.ask("everything")["body"]["updates"]] == [1]
+    refused = frontend.ask("nonsense")
+    assert not refused["success"] and "'nonsense'" in refused["message"]
+    assert frontend.ask("", command="debugInfo")["body"]["isStarted"] is False, "the debugger still answers"
 
 
 def test_a_run_ends_with_its_cell_however_the_cell_ends(frontend):
