@@ -9,6 +9,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from types import CodeType, FrameType
@@ -41,6 +42,35 @@ cells: dict[str, Cell] = {}
 
 
 @dataclass(frozen=True)
+class Typed:
+    """A cell as its editor shows it, beside the Python that IPython made of it or of a part of it."""
+
+    lines: Sequence[str]
+    compiled: Sequence[str]
+    rows: Sequence[int]
+    """For each compiled line, the number of the typed line that it came from."""
+
+    def locate(self, lineno: int, col: int | None, is_end: bool = False) -> tuple[int, int | None]:
+        """A position in the compiled code as one in the cell. A line that was rewritten has no columns."""
+        if not 0 < lineno <= len(self.rows):
+            return lineno, None
+        row = self.rows[lineno - 1]
+        typed, compiled = self.lines[row - 1].encode(), self.compiled[lineno - 1].encode()
+        if col is None or typed == compiled:
+            return row, col
+        if not compiled.strip() or not b"".join(typed.split()).endswith(b"".join(compiled.split())):
+            return row, None
+        # Indents, prompts and `%time` come off the front, and `%time` changes spaces. The rest stays.
+        visible = [i for i in range(len(typed)) if not typed[i : i + 1].isspace()]
+        index = len(visible) - len(b"".join(compiled[col:].split()))
+        return row, visible[index - 1] + 1 if is_end or index == len(visible) else visible[index]
+
+
+typed: dict[str, Typed] = {}
+"""By file name, as `cells` is."""
+
+
+@dataclass(frozen=True)
 class Site:
     """An expression in the user's code. Lines count from 1; columns count UTF-8 bytes from 0."""
 
@@ -54,6 +84,9 @@ class Site:
     @property
     def text(self) -> str:
         """The site's first line, or "" when its source is gone."""
+        cell = typed.get(self.filename)
+        if cell is not None and 0 < self.lineno <= len(cell.lines):
+            return cell.lines[self.lineno - 1].rstrip()
         return linecache.getline(self.filename, self.lineno).rstrip()
 
     def __str__(self) -> str:
@@ -98,4 +131,15 @@ def resolve(raw: RawSite | None) -> Site | None:
     positions = islice(code.co_positions(), max(offset, 0) // 2, None)
     lineno, end_lineno, col, end_col = next(positions, (None, None, None, None))
     lineno = lineno or code.co_firstlineno
-    return Site(code.co_filename, lineno, end_lineno or lineno, col, end_col, cells.get(code.co_filename))
+    return site_at(code.co_filename, lineno, end_lineno or lineno, col, end_col)
+
+
+def site_at(filename: str, lineno: int, end_lineno: int, col: int | None, end_col: int | None) -> Site:
+    """The site of a range in compiled code. In a cell it is counted as the cell's editor counts."""
+    cell = typed.get(filename)
+    if cell is not None:
+        lineno, col = cell.locate(lineno, col)
+        end_lineno, end_col = cell.locate(end_lineno, end_col, is_end=True)
+        if col is None or end_col is None:
+            col = end_col = None
+    return Site(filename, lineno, end_lineno, col, end_col, cells.get(filename))

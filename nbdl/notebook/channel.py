@@ -13,6 +13,8 @@ import comm
 
 from nbdl.base import events
 from nbdl.base.sites import Cell
+from nbdl.diagnose import findings
+from nbdl.notebook import problems
 from nbdl.notebook.feed import Feed
 from nbdl.notebook.protocol import TARGET, VERSION, Message
 from nbdl.notebook.requests import Requests
@@ -22,10 +24,13 @@ class Channel:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._feed = Feed(self._send, lambda: shell.user_ns)
+        self._problems = problems.Problems(self._send_problems)
         self._comm: Any = None
         self._offered_to: str | None = None
         self.requests = Requests(shell.kernel, self._feed.request)
-        self.requests.register("resend", lambda _: self._feed.send_everything())
+        self.requests.register("resend", lambda _: self._resend())
+        self.requests.register("dismiss", lambda args: self._problems.dismiss(args.get("id")))
+        findings.listeners.append(self._problems.add)
 
     def cell_started(self, cell: Cell) -> None:
         # Notebook editors say which cell they run; nbclient, papermill and terminals do not. An editor
@@ -34,12 +39,14 @@ class Channel:
         if self._comm is None and cell.id is not None and client != self._offered_to:
             self._offered_to = client
             self._open()
+        self._problems.cell_started(cell)
         if self._comm is not None:
             self._feed.cell_started(cell)
             events.subscribe(self._feed)
 
-    def cell_ended(self) -> None:
+    def cell_ended(self, failure: BaseException | None) -> None:
         self._feed.cell_ended()
+        self._problems.cell_ended(failure)
 
     def _open(self) -> None:
         self._comm = comm.create_comm(target_name=TARGET, data={"version": VERSION})
@@ -50,6 +57,14 @@ class Channel:
         if self._comm is not None:
             # A page that has just loaded does not know the comm, so each message names it.
             self._comm.send(message, metadata={"target": TARGET})
+
+    def _send_problems(self) -> None:
+        if self._comm is not None:
+            self._comm.send(self._problems.message(), metadata={"target": problems.TARGET})
+
+    def _resend(self) -> None:
+        self._feed.send_everything()
+        self._send_problems()
 
     def _received(self, message: dict[str, Any]) -> None:
         if message["content"]["data"].get("request") == "everything":

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import linecache
-import re
 from typing import Any
 
-from nbdl.base.sites import Cell, cells
+from nbdl.base.sites import Cell
+from nbdl.diagnose import findings
+from nbdl.notebook import displays
 from nbdl.notebook.channel import Channel
 from nbdl.notebook.magic import Magic
+from nbdl.notebook.sources import Sources
 from nbdl.notebook.tracebacks import fold_tracebacks
 
 
@@ -20,11 +21,12 @@ class Hooks:
         """The `ExecutionInfo` of the cell that the user ran. Magics such as %%capture run others in it."""
         self._cell: Cell | None = None
 
-        self._compile = shell.compile.cache
-        shell.compile.cache = self._compile_and_register
+        sources = Sources(shell, self._compiling)
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
+        findings.listeners.append(self._show)
         fold_tracebacks(shell)
+        displays.register(shell)
         Magic(shell)
 
         # The cell that imports nbdl started before any of this was in place.
@@ -32,23 +34,16 @@ class Hooks:
         if importing is not None:
             self._before(importing.info)
             self._start(importing.execution_count)
-        self._register_earlier_cells()
+        sources.register_earlier(self._cell, importing.info.raw_cell if importing else "")
 
-    def _register_earlier_cells(self) -> None:
-        for filename in list(linecache.cache):
-            label = self._shell.compile.format_code_name(filename)
-            if label and (digits := re.search(r"\d+", label[1])):
-                number = int(digits[0])
-                current = self._cell
-                cells[filename] = current if current and current.number == number else Cell(None, number)
+    def _show(self, finding: findings.Finding) -> None:
+        """Put a finding in the running cell's output. An error has its traceback there already."""
+        if finding.kind != "error":
+            html, _ = self._shell.display_formatter.format(finding, include=["text/html"])
+            self._shell.display_pub.publish({**html, "text/plain": str(finding)})
 
-    def _compile_and_register(self, transformed_code: str, number: int = 0, raw_code: Any = None) -> str:
-        # No event carries the file name, and versions of IPython disagree on whether `execution_count` has
-        # advanced by the time of `pre_run_cell`. This call has both.
-        filename: str = self._compile(transformed_code, number, raw_code=raw_code)
-        if self._running is not None:
-            cells[filename] = self._cell or self._start(number)
-        return filename
+    def _compiling(self, number: int) -> Cell | None:
+        return None if self._running is None else self._cell or self._start(number)
 
     def _before(self, info: Any) -> None:
         if self._running is not None and not info.store_history:
@@ -65,6 +60,6 @@ class Hooks:
     def _after(self, result: Any) -> None:
         if self._running is None or (result is not None and result.info is not self._running):
             return
-        self._running = self._cell = None
-        if self._channel:
-            self._channel.cell_ended()
+        started, self._running, self._cell = self._cell, None, None
+        if self._channel and started:
+            self._channel.cell_ended(result and (result.error_before_exec or result.error_in_exec))
