@@ -1,0 +1,33 @@
+"""The doctor's test programs are what they claim to be."""
+
+import collections
+import math
+
+import pytest
+
+from tests.diagnose.programs import load
+
+SOUND, UNSOUND = load("sound"), load("unsound")
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_program_runs(name):
+    losses = SOUND[name].run().losses
+    assert losses and all(map(math.isfinite, losses))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", UNSOUND)
+def test_an_unsound_program_misbehaves(name):
+    program = UNSOUND[name]
+    assert program.line
+    if program.raises:
+        with pytest.raises(program.raises):
+            program.run()
+    else:
+        assert program.run().harmed()
+
+
+def test_each_kind_comes_in_several_forms():
+    forms = collections.Counter(program.kind for program in UNSOUND.values())
+    assert len(forms) == 19 and min(forms.values()) >= 3
