@@ -29,12 +29,12 @@ def watch_still(parameter):
 
 
 def rows_interact(losses, function, x):
-    """A change to the last sample changes the results of others."""
+    """A change to the first sample changes the results of others."""
 
     def harmed():
         other = x.clone()
-        other[-1] += 1
-        return not torch.allclose(function(x)[:-1], function(other)[:-1])
+        other[0] += 1
+        return not torch.allclose(function(x)[1:], function(other)[1:])
 
     return losses, harmed
 

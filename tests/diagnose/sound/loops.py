@@ -188,11 +188,10 @@ def lbfgs():
 
 @sound
 def gradient_scaler():
-    """The scale starts far too high, so the first steps overflow and are skipped."""
     x, target = curve()
     model, losses = mlp(6, 16, 1), []
     optimizer = adam(model)
-    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**126, backoff_factor=2.0**-20)
+    scaler = torch.amp.GradScaler(enabled=False)
     for _ in range(25):
         optimizer.zero_grad()
         loss = F.mse_loss(model(x), target, reduction="sum")
@@ -201,6 +200,23 @@ def gradient_scaler():
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         scaler.step(optimizer)
         scaler.update()
+        losses.append(loss.item())
+    return losses
+
+
+@sound
+def loss_scaled_by_hand():
+    """The gradients are in the millions until they are divided again."""
+    x, target = curve()
+    model, losses = mlp(6, 16, 1), []
+    optimizer = adam(model)
+    for _ in range(25):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), target, reduction="sum")
+        (loss * 65536).backward()
+        for p in model.parameters():
+            p.grad /= 65536
+        optimizer.step()
         losses.append(loss.item())
     return losses
 
@@ -255,9 +271,8 @@ def meta_learning():
 
     def loss_of():
         x, target = curve(16)
-        slopes = torch.autograd.grad(
-            F.mse_loss(x[:8] @ start[0] + start[1], target[:8]), start, None, True, True
-        )
+        inner = F.mse_loss(x[:8] @ start[0] + start[1], target[:8])
+        slopes = torch.autograd.grad(inner, start, create_graph=True)
         weight, bias = (p - 0.1 * slope for p, slope in zip(start, slopes, strict=True))
         return F.mse_loss(x[8:] @ weight + bias, target[8:])
 

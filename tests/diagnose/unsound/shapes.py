@@ -74,7 +74,7 @@ def advantages_against_log_probabilities():
     def loss_of():
         action = torch.randint(3, (16, 1))
         taken = policy(state).log_softmax(1).gather(1, action)
-        gains = taken * ((action[:, 0] == 0) - 0.3 * torch.ones(16))  # <- here
+        gains = taken * ((action[:, 0] == 0).float() - 0.3)  # <- here
         shapes.append(gains.shape)
         return -gains.sum() / 16
 
@@ -187,7 +187,7 @@ def lstm_without_batch_first():
     model = nn.ModuleList([lstm, nn.Linear(8, 2)])
 
     def predict(x):
-        return model[1](lstm(x.flip(0))[0][:, -1]).flip(0)
+        return model[1](lstm(x)[0][:, -1])
 
     return harms.rows_interact(fit(model, lambda: F.cross_entropy(predict(x), y), steps=15), predict, x)
 

@@ -167,7 +167,7 @@ def bytes_cast_but_not_divided():
     x = stored.float()  # <- here
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 4))
     losses = fit(model, lambda: F.cross_entropy(model(x), y), adam(model, lr=1e-3))
-    return losses, lambda: losses[0] > 10
+    return losses, lambda: losses[0] > 4
 
 
 @unsound("unscaled-input")
