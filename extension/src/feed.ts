@@ -3,9 +3,11 @@ import { Kernel, KernelMessage } from '@jupyterlab/services';
 import { Signal } from '@lumino/signaling';
 
 import { hasComm, request } from './requests';
+import { Problem, PROBLEMS_VERSION } from './view/problems';
 import { Runs } from './view/runs';
 
 const TARGET = 'nbdl:events';
+const PROBLEMS = 'nbdl:problems';
 
 /**
  * One notebook's traffic with nbdl in its kernel.
@@ -15,7 +17,9 @@ const TARGET = 'nbdl:events';
  */
 export class KernelFeed {
   readonly changed = new Signal<this, void>(this);
+  readonly problemsChanged = new Signal<this, void>(this);
   runs = new Runs();
+  problems: Problem[] = [];
 
   private _commId: string | null = null;
   private _firstGraph: 'awaited' | 'arrived' | 'taken' = 'awaited';
@@ -45,6 +49,12 @@ export class KernelFeed {
     return request(this._kernel, name, args);
   }
 
+  /** Have the kernel forget a problem, or all of them, for this page and for any other. */
+  dismiss(problem: Problem | null): void {
+    this._setProblems(this.problems.filter(each => problem && each.id !== problem.id));
+    this.request('dismiss', { id: problem?.id ?? null }).catch(console.warn);
+  }
+
   dispose(): void {
     Signal.clearData(this);
   }
@@ -69,25 +79,37 @@ export class KernelFeed {
   }
 
   private _onMessage(message: KernelMessage.IMessage): void {
-    if (!KernelMessage.isCommMsgMsg(message) || message.metadata.target !== TARGET) {
+    const { target } = message.metadata;
+    if (!KernelMessage.isCommMsgMsg(message) || (target !== TARGET && target !== PROBLEMS)) {
       return;
     }
-    if (message.content.comm_id !== this._commId) {
+    const { comm_id, data } = message.content;
+    if (comm_id !== this._commId) {
       // Another page may have restarted the kernel, and a new kernel numbers its runs from 1 again.
-      this._commId = message.content.comm_id;
-      this.runs = new Runs();
+      this._reset();
+      this._commId = comm_id;
       this._firstGraph = 'awaited';
     }
-    this.runs.receive(message.content.data);
+    if (target === PROBLEMS) {
+      this._setProblems(data.version === PROBLEMS_VERSION ? (data.problems as unknown as Problem[]) : []);
+      return;
+    }
+    this.runs.receive(data);
     if (this._firstGraph === 'awaited' && this.runs.all.some(run => run.live && run.graph)) {
       this._firstGraph = 'arrived';
     }
     this.changed.emit();
   }
 
+  private _setProblems(problems: Problem[]): void {
+    this.problems = problems;
+    this.problemsChanged.emit();
+  }
+
   private _reset(): void {
     this._commId = null;
     this.runs = new Runs();
+    this._setProblems([]);
     this.changed.emit();
   }
 

@@ -1,79 +1,75 @@
-import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
-import { ICommandPalette, IThemeManager } from '@jupyterlab/apputils';
+import { ILabShell, ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ICommandPalette, IThemeManager, IToolbarWidgetRegistry } from '@jupyterlab/apputils';
+import { EditorExtensionRegistry, IEditorExtensionRegistry } from '@jupyterlab/codemirror';
 import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import { ISettingRegistry } from '@jupyterlab/settingregistry';
 
-import { KernelFeed } from './feed';
+import { addCommands, toolbarButton } from './commands';
+import { Marks } from './marks';
+import { Notebooks } from './notebooks';
 import { Panel } from './panel';
+import { recordPlugin } from './record';
 
 const PLUGIN = 'nbdl:panel';
-const OPEN = 'nbdl:open-panel';
 
 function activate(
   app: JupyterFrontEnd,
-  notebooks: INotebookTracker,
+  tracker: INotebookTracker,
   registry: ISettingRegistry,
+  editors: IEditorExtensionRegistry,
+  shell: ILabShell | null,
   palette: ICommandPalette | null,
   restorer: ILayoutRestorer | null,
-  themes: IThemeManager | null
+  themes: IThemeManager | null,
+  toolbars: IToolbarWidgetRegistry | null
 ): void {
-  const feeds = new WeakMap<NotebookPanel, KernelFeed>();
-  const panel = new Panel({
-    request: (name, args) => {
-      const feed = notebooks.currentWidget && feeds.get(notebooks.currentWidget);
-      return feed ? feed.request(name, args) : Promise.reject(new Error('No notebook is open'));
-    }
+  const marks = new Marks();
+  editors.addExtension({
+    name: 'nbdl:marks',
+    factory: ({ model, inline }) =>
+      inline ? EditorExtensionRegistry.createImmutableExtension(marks.extensionFor(model)) : null
   });
+
+  const notebooks = new Notebooks(tracker, marks);
+  const panel = new Panel(app, notebooks, marks);
   app.shell.add(panel, 'right', { rank: 50 });
   restorer?.add(panel, panel.id);
-  themes?.themeChanged.connect(() => panel.restyle());
+  themes?.themeChanged.connect(() => panel.view.restyle());
+  addCommands(app, shell, palette, panel, notebooks);
+  toolbars?.addFactory<NotebookPanel>('Notebook', 'nbdl', each => toolbarButton(app, notebooks, each));
 
-  const open = () => app.shell.activateById(panel.id);
-  app.commands.addCommand(OPEN, {
-    label: 'Show the nbdl Panel',
-    caption: 'The graph, gradient sizes and loss of the active notebook',
-    describedBy: { args: { type: 'object', properties: {} } },
-    execute: open
+  const loading = registry.load(PLUGIN);
+  const isOn = (settings: ISettingRegistry.ISettings, key: string) => settings.get(key).composite === true;
+  const apply = (settings: ISettingRegistry.ISettings) => {
+    notebooks.options = {
+      underlineProblems: isOn(settings, 'underlineProblems'),
+      showMessagesInCells: isOn(settings, 'showMessagesInCells')
+    };
+    panel.followCursor = isOn(settings, 'followCursor');
+    panel.update();
+  };
+  loading.then(settings => {
+    apply(settings);
+    settings.changed.connect(apply);
+  }, console.warn);
+
+  notebooks.changed.connect(() => {
+    if (notebooks.current?.feed.takeFirstGraph()) {
+      loading.then(
+        settings => isOn(settings, 'openAutomatically') && app.shell.activateById(panel.id),
+        console.warn
+      );
+    }
   });
-  palette?.addItem({ command: OPEN, category: 'nbdl' });
-
-  const settings = registry.load(PLUGIN);
-  const openIfWanted = async () => {
-    if ((await settings).get('openAutomatically').composite === true) {
-      open();
-    }
-  };
-
-  const showCurrent = () => {
-    const feed = notebooks.currentWidget && feeds.get(notebooks.currentWidget);
-    panel.runs = feed?.runs ?? null;
-    if (feed?.takeFirstGraph()) {
-      openIfWanted().catch(console.warn);
-    }
-  };
-  const follow = (notebook: NotebookPanel) => {
-    const feed = new KernelFeed(notebook.sessionContext);
-    feeds.set(notebook, feed);
-    feed.changed.connect(() => {
-      if (notebook === notebooks.currentWidget) {
-        showCurrent();
-      }
-    });
-    notebook.disposed.connect(() => feed.dispose());
-    showCurrent();
-  };
-  notebooks.forEach(follow);
-  notebooks.widgetAdded.connect((_, notebook) => follow(notebook));
-  notebooks.currentChanged.connect(showCurrent);
 }
 
 const plugin: JupyterFrontEndPlugin<void> = {
   id: PLUGIN,
-  description: "Draws a notebook's graph, gradient sizes and loss while it trains.",
+  description: "Draws a notebook's graph, gradient sizes and loss while it trains, and marks its mistakes.",
   autoStart: true,
-  requires: [INotebookTracker, ISettingRegistry],
-  optional: [ICommandPalette, ILayoutRestorer, IThemeManager],
+  requires: [INotebookTracker, ISettingRegistry, IEditorExtensionRegistry],
+  optional: [ILabShell, ICommandPalette, ILayoutRestorer, IThemeManager, IToolbarWidgetRegistry],
   activate
 };
 
-export default plugin;
+export default [plugin, recordPlugin];

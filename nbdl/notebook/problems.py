@@ -126,22 +126,29 @@ def as_finding(failure: BaseException) -> Finding:
     if isinstance(failure, SyntaxError) and failure.filename in cells and failure.lineno:
         message = f"{type(failure).__name__}: {failure.msg}"
         return replace(finding, message=message, sites=(_syntax_site(failure),), labels=("at",))
-    called = []
-    entry = failure.__traceback__
-    while entry is not None:
-        if entry.tb_frame.f_code.co_filename in cells:
-            called.insert(0, resolve((entry.tb_frame.f_code, entry.tb_lasti)))
-        entry = entry.tb_next
+    called = _lines_in_cells(failure)
     if not called:
         return finding
     if vars(failure).get("sites"):
-        known = list(zip(finding.labels, finding.sites, strict=True))
-        if any(site.cell for site in finding.sites):
-            return finding
-        sites, labels = located([*known[: MOST_SITES - 1], ("called at", called[0])])
+        places = list(zip(finding.labels, finding.sites, strict=True))
+        if all(site.cell != called[-1].cell for site in finding.sites):
+            places[MOST_SITES - 1 :] = [("called at", called[-1])]
     else:
-        sites, labels = located([("at", called[0]), *(("called at", site) for site in called[1:])])
+        places = [("at", called[0]), *(("called at", site) for site in called[1:])]
+    sites, labels = located(places)
     return replace(finding, sites=sites, labels=labels)
+
+
+def _lines_in_cells(failure: BaseException) -> list[Site]:
+    """The traceback's, innermost first. A magic's own line is left out when it ran one of them."""
+    sites: list[Site] = []
+    entry = failure.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if code.co_filename in cells and (site := resolve((code, entry.tb_lasti))):
+            sites = [site, *(outer for outer in sites if outer.col is not None)]
+        entry = entry.tb_next
+    return sites
 
 
 def _syntax_site(failure: SyntaxError) -> Site:

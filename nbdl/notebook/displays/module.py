@@ -17,6 +17,7 @@ MOST_ROWS = 600
 LONGEST_SETTINGS = 160
 
 _RULE = "1px solid rgba(128, 128, 128, 0.3)"
+_HANGING = "padding-left: 28px; text-indent: -28px"
 
 
 def html(module: Module) -> str | None:
@@ -49,6 +50,8 @@ class _Tree:
         settings = " ".join(module.extra_repr().split())
         settings = settings if len(settings) <= LONGEST_SETTINGS else settings[:LONGEST_SETTINGS] + "…"
         notes = ["frozen"] if parameters and not any(each.requires_grad for each in parameters) else []
+        if times > 1 and parameters:
+            notes.append(f"{_count(parameters):,} each")
         if module.training != mode:
             notes.append("training" if module.training else "eval")
         kind = tag("b", "", type(module).__name__ if times == 1 else f"{times} × {type(module).__name__}")
@@ -57,10 +60,12 @@ class _Tree:
         row = self._row(label, count, notes)
         inside = [] if any(module is each for each in above) else list(self._inside(module, above))
         if not inside:
-            return tag("div", "padding-left: 14px", row)
+            return tag("div", f"margin-left: 14px; {_HANGING}", row)
         body = tag("div", f"margin-left: 4px; padding-left: 10px; border-left: {_RULE}", *inside)
         opened = {"open": ""} if len(above) < self._open_depth and (module._modules or not above) else {}
-        return tag("details", "margin: 0", tag("summary", "cursor: pointer", row), body, **opened)
+        return tag(
+            "details", "margin: 0", tag("summary", f"cursor: pointer; {_HANGING}", row), body, **opened
+        )
 
     def _inside(self, module: Module, above: tuple[Module, ...]) -> Iterator[Markup]:
         for name, parameter in module.named_parameters(recurse=False):
@@ -69,7 +74,7 @@ class _Tree:
             label = [f"{name}: ", tag("span", MUTED, shape or "scalar")]
             count = 0 if is_lazy(parameter) else parameter.numel()
             row = self._row(label, count, [] if parameter.requires_grad else ["frozen"])
-            yield tag("div", "padding-left: 14px", row)
+            yield tag("div", f"margin-left: 14px; {_HANGING}", row)
         runs = _runs(module)
         for done, (name, child, times) in enumerate(runs):
             if self._rows >= MOST_ROWS:
@@ -81,7 +86,10 @@ class _Tree:
         share = min(100, 100 * count / self._total) if self._total else 0
         bar = tag("span", f"display: block; height: 6px; width: {share:.1f}%; background: {rgb(BLUE)}")
         track = f"float: right; width: 56px; margin: 6px 0 0 10px; height: 6px; background: {WASH}"
-        figures = [tag("span", track, bar), tag("span", "float: right; margin-left: 12px", f"{count:,}")]
+        figures = [
+            tag("span", track, bar),
+            tag("span", "float: right; margin-left: 12px; text-indent: 0", f"{count:,}"),
+        ]
         badges = [
             tag("span", f"background: {WASH}; padding: 0 5px; margin-left: 6px", note) for note in notes
         ]

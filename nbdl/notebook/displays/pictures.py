@@ -11,7 +11,7 @@ from PIL import Image
 
 from nbdl.notebook.displays.markup import BLUE, MAGENTA, MUTED, ORANGE, Markup, rgb, tag
 
-WIDTH, HEIGHT = 320, 96
+WIDTH, HEIGHT = 320, 128
 BARS_WIDTH, BARS_HEIGHT = 160, 48
 MOST_SLICES = 8
 _GAP = 4
@@ -27,7 +27,7 @@ def of_values(values: np.ndarray, low: float, high: float) -> Markup:
     outer = values.shape[: -3 if coloured else -2]
     count = min(math.prod(outer), MOST_SLICES)
     room = WIDTH if count == 1 else (2 * WIDTH - _GAP * count) // count
-    height = HEIGHT if count == 1 else HEIGHT * 2 // 3
+    height = HEIGHT if count == 1 else HEIGHT // 2
     tiles = []
     for i in range(count):
         part = values[np.unravel_index(i, outer)] if outer else values
@@ -45,7 +45,9 @@ def of_values(values: np.ndarray, low: float, high: float) -> Markup:
         return _figure(
             _img("png", file.getvalue(), "the tensor as colour images"), which or "as an RGB image"
         )
-    signs = [(ORANGE, "positive")] * (high > 0) + [(BLUE, "negative")] * (low < 0)
+    signs = [(ORANGE, "true" if values.dtype == bool else "positive")] * (high > 0) + [(BLUE, "negative")] * (
+        low < 0
+    )
     key = [
         part for colour, name in signs for part in (tag("span", f"color: {rgb(colour)}", "■"), f" {name} ")
     ]
@@ -94,7 +96,7 @@ def _heat(matrix: np.ndarray, largest: float) -> np.ndarray:
     strength = np.abs(np.nan_to_num(matrix / ((shown if shown < largest / 2 else largest) or 1)))
     pixels = np.empty((*matrix.shape, 4), np.uint8)
     pixels[..., :3] = np.where(matrix[..., None] < 0, BLUE, ORANGE)
-    pixels[..., 3] = 24 + 231 * strength.clip(0, 1)
+    pixels[..., 3] = 24 + 231 * strength.clip(0, 1) ** 0.75
     pixels[matrix == 0] = (128, 128, 128, 30)
     pixels[~np.isfinite(matrix)] = (*MAGENTA, 255)
     return pixels

@@ -48,7 +48,7 @@ def html(tensor: Tensor) -> str | None:
     with np.errstate(all="ignore"):
         stats = _measure(values)
         figures = [pictures.of_values(values, stats.low, stats.high)]
-    if stats.histogram is not None and values.dtype != bool:
+    if stats.histogram is not None and values.dtype != bool and values.size >= BINS:
         figures.append(pictures.of_histogram(stats.histogram, stats.low, stats.high))
     text = repr(tensor)
     shown = code(text)
