@@ -18,6 +18,7 @@ Place = tuple[RawSite | None, Scope | None]
 class Context:
     __slots__ = (
         "grad_enabled",
+        "journal",
         "later",
         "quiet_pass",
         "quietly",
@@ -33,6 +34,8 @@ class Context:
         self.scope: Scope | None = None
         self.recorder: Any = None
         """While this is set, ops go to it and compute nothing (see `nbdl.core.deferred`)."""
+        self.journal: Any = None
+        """While this is set, it is told of what runs (see `nbdl.core.journal`)."""
         self.later: Callable[..., Any] | None = None
         """What ran the last backward pass, if that followed a compiled call. Optimizers use it too."""
         self.replayed: Place | None = None

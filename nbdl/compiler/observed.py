@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base.context import Place
 from nbdl.base.sites import RawSite
 from nbdl.compiler.history import Entry
 from nbdl.compiler.tape import Tape
@@ -30,6 +31,7 @@ class Observed:
         self.snapshots: list[tuple[np.ndarray, np.ndarray]] = []
         self.tape: Tape | None = None
         self.entry: Entry | None = None
+        self.places: Sequence[Place] = ()
         self.inputs: list[np.ndarray] = []
         self.live: Sequence[Value] = []
         self.refusal = ""

@@ -168,6 +168,8 @@ class Recorder:
             self._writes, self._shared_at = False, -1
         for action, values in actions:
             action(*arrays_of(values))
+        if (journal := local.context.journal) is not None:
+            journal.settled()
 
     def _take_back(self, failure: BaseException) -> None:
         """The ops from the failing one on never happened, so neither should what the Python made of them."""
@@ -217,6 +219,7 @@ class Recorder:
         entry, live = pattern.entry, pattern.live(values)
         program = entry.program
         program.take_finished()
+        self._tell_journal(pattern, values, inputs, entry)
         try:
             arrays = program.run(inputs)
             if arrays is None:
@@ -242,6 +245,7 @@ class Recorder:
 
     def _run_eagerly(self, pattern: Pattern, values: tuple[Value, ...], inputs: list[np.ndarray]) -> None:
         self.stats.eager_runs += 1
+        self._tell_journal(pattern, values, inputs, None)
         tape, live = pattern.tape, pattern.live(values)
         wanted = dict(zip(compress(count(), tape.wanted), live, strict=True))
         arrays: dict[int, Any] = {}
@@ -253,6 +257,19 @@ class Recorder:
             for slot in wanted.keys() & arrays:
                 wanted[slot].array = arrays[slot]
         self._ran(tape, None, inputs, live)
+
+    def _tell_journal(
+        self, pattern: Pattern, values: tuple[Value, ...], inputs: list[np.ndarray], entry: Entry | None
+    ) -> None:
+        journal = local.context.journal
+        if journal is not None and not journal.detailed:
+            journal.running(
+                pattern.tape,
+                self._places,
+                inputs,
+                entry,
+                lambda: (pattern.inputs(values), pattern.live(values)),
+            )
 
     def _ran(self, tape: Tape, entry: Entry | None, inputs: list[np.ndarray], live: Sequence[Value]) -> None:
         """Called after each tape. `entry` is None if it ran eagerly."""

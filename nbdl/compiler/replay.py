@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbdl.base import events
+from nbdl.base.context import local
 from nbdl.compiler.observed import NotStatic, Observed, check_constant
 from nbdl.core.inplace import mark_written
 from nbdl.core.node import Storage, new_storage
@@ -63,6 +64,7 @@ class Replay:
     def __init__(self, now: Observed, previous: Observed, result: Any) -> None:
         assert now.entry is not None
         self.entry, self._program = now.entry, now.entry.program
+        self._places, self.trains = now.places, bool(now.actions)
         self._inputs: list[Any] = list(now.inputs)
         unbound = {id(array): i for i, array in enumerate(now.inputs)}
 
@@ -196,6 +198,8 @@ class Replay:
         inputs.pop()
         for gradient in self._new_grads:
             gradient.make_room()
+        if (journal := local.context.journal) is not None:
+            journal.running(self.entry.tape, self._places, inputs, self.entry, None)
         arrays = self._program.run(inputs)
         if arrays is None:
             return MISSED
@@ -207,4 +211,6 @@ class Replay:
             mark_written(written, self._written_at)
         for action, positions in self._actions:
             action(*[arrays[position] for position in positions])
+        if journal is not None:
+            journal.settled(replayed=True)
         return self._rebuild(arrays, arguments, {})

@@ -103,7 +103,10 @@ class StaticRecorder(Recorder):
             if self._known:
                 self._reason = "its arguments keep changing in shape, value or identity"
             known = self._known[tuple(key)] = _Known(objects)
-        for replay in known.replays:
+        # A step that is sampled runs its Python, which alone knows the graph.
+        journal = context.journal
+        sampled = journal is not None and journal.detailed and any(each.trains for each in known.replays)
+        for replay in () if sampled else known.replays:
             result = replay.run(tensors)
             if result is not MISSED:
                 self.stats.native_calls += 1
@@ -111,10 +114,16 @@ class StaticRecorder(Recorder):
                 replay.entry.last_run = self.stats.native_calls
                 self._trials = 0
                 return result
-        return self._observe(context, known, function, args, kwargs)
+        return self._observe(context, known, function, args, kwargs, sampled)
 
     def _observe(
-        self, context: Context, known: _Known, function: Callable[..., Any], args: Any, kwargs: Any
+        self,
+        context: Context,
+        known: _Known,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        sampled: bool,
     ) -> Any:
         before: tuple[list[Any], ...] = [], [], []
         _describe((args, kwargs), *before)
@@ -129,7 +138,7 @@ class StaticRecorder(Recorder):
                 self.flush()
             finally:
                 self._now = Observed([], False)
-        if any(getattr(action, "func", None) is not announce for action, _ in now.actions):
+        if sampled or any(getattr(action, "func", None) is not announce for action, _ in now.actions):
             return result  # a step that was sampled for an observer is not the usual one
         after: tuple[list[Any], ...] = [], [], []
         _describe((args, kwargs), *after)
@@ -214,3 +223,4 @@ class StaticRecorder(Recorder):
         if now.tape is not None and not now.refusal:
             now.refusal = "it writes, between its ops, to memory that it shares with NumPy"
         now.tape, now.entry, now.inputs, now.live = tape, entry, inputs, live
+        now.places = self._places

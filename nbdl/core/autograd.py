@@ -14,7 +14,7 @@ from nbdl.core import engine, stepwise
 from nbdl.core.deferred import on_failure
 from nbdl.core.dispatch import refresh
 from nbdl.core.node import Node, Storage, new_storage
-from nbdl.core.tensors import Tensor, expect_tensor, method, over
+from nbdl.core.tensors import Tensor, expect_tensor, method, note, over
 from nbdl.core.values import Value
 
 __all__ = ["detach"]
@@ -169,6 +169,8 @@ def _set_grad(self: Tensor, grad: Tensor | None) -> None:
         expected, got = (f"{tuple(each.shape)}, {each.dtype}" for each in (self, grad))
         raise error(RuntimeError, f"a tensor of {expected} cannot be given a gradient of {got}")
     _get_grad(self)
+    if grad is None:
+        note("cleared", self)
     self._grad = grad
 
 
@@ -182,7 +184,7 @@ def _get_data(self: Tensor) -> Tensor:
     storage, unwatched = self._storage, new_storage()
     unwatched.exports = storage.exports = storage.exports if storage.exports != () else []
     unwatched.readonly = storage.readonly
-    return over(self._data, unwatched)
+    return over(note("detach", self)._data, unwatched)
 
 
 def _set_data(self: Tensor, other: Tensor) -> None:
@@ -214,13 +216,14 @@ for _name, _property in {
 @method
 def detach(input: Tensor) -> Tensor:
     """An alias that is outside the graph."""
-    return over(input._data, input._storage)
+    return over(note("detach", input)._data, input._storage)
 
 
 @method
 def detach_(self: Tensor) -> Tensor:
     if self._base is not None:
         raise error(RuntimeError, "Can't detach views in-place", "use `x = x.detach()`")
+    note("detach", self)
     self._node, self._tracked = None, False
     return self
 

@@ -14,7 +14,7 @@ from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.core.arguments import factory, made_with, named
 from nbdl.core.dispatch import apply, scalar
-from nbdl.core.tensors import Tensor, expect_tensor, method, wrap
+from nbdl.core.tensors import Tensor, expect_tensor, method, note, wrap
 from nbdl.ops import elementwise, move
 from nbdl.ops.spec import Shape
 
@@ -119,7 +119,7 @@ def tensor(
         raise error(
             RuntimeError, f"tensor: a value cannot be converted without overflow: {overflow}"
         ) from None
-    return adopt(array, requires_grad)
+    return note("made", adopt(array, requires_grad))
 
 
 def from_numpy(ndarray: np.ndarray, /) -> Tensor:
@@ -142,7 +142,7 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
     shared = wrap(ndarray.view(np.ndarray))
     shared._storage.exports = [None]
     shared._storage.readonly = not ndarray.flags.writeable
-    return shared
+    return note("made", shared)
 
 
 def as_tensor(data: Any, dtype: DType = None, device: Device = None) -> Tensor:

@@ -82,15 +82,20 @@ class unrecorded:
     recorded runs first, since they may use its results or change what it reads.
     """
 
-    __slots__ = ("_recorder",)
+    __slots__ = ("_journal", "_recorder")
 
     def __enter__(self) -> None:
         context = local.context
         recorder = self._recorder = context.recorder
         if recorder is not None:
             context.recorder = recorder.step_aside()
+        self._journal = context.journal if context.recorder is None else None
+        if self._journal is not None:
+            context.journal = None
 
     def __exit__(self, *_: object) -> None:
+        if self._journal is not None:
+            local.context.journal = self._journal
         if self._recorder is not None:
             local.context.recorder = self._recorder
 

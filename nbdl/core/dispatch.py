@@ -88,10 +88,28 @@ def submit(
     written: int,
 ) -> list[Value]:
     """Run or record an op that changes its first `written` operands. NumPy can reach the `exposed`."""
-    recorder = context.recorder
+    recorder, journal = context.recorder, context.journal
+    if journal is not None and (recorder is None or journal.detailed):
+        journal.writing(values[:written])
     if recorder is None:
-        return [value_of(array) for array in compute(context, op, arrays_of(values), attrs)]
-    at_once = False
+        results = [value_of(array) for array in compute(context, op, arrays_of(values), attrs)]
+    else:
+        results = _record(context, op, values, attrs, site, exposed, written)
+    if journal is not None and (recorder is None or journal.detailed):
+        journal.submitted(op, attrs, values, results, site, context.scope)
+    return results
+
+
+def _record(
+    context: Context,
+    op: Op,
+    values: Sequence[Value],
+    attrs: tuple[Any, ...],
+    site: RawSite | None,
+    exposed: Collection[Value],
+    written: int,
+) -> list[Value]:
+    recorder, at_once = context.recorder, False
     if exposed and recorder.guards_shared_memory():
         writes = any(value in values[:written] for value in exposed)
         copies = {value: None if writes else recorder.snapshot(value) for value in exposed}
@@ -137,7 +155,7 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
         for value in reversed(results):
             value.array = arrays.pop()
     elif exposed:
-        results = submit(context, form.op, values, attrs, site, exposed, 0)
+        results = _record(context, form.op, values, attrs, site, exposed, 0)
     else:
         results = recorder.record(form, values, site, scope)
 
@@ -155,6 +173,8 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
     if recipe is None:
         out._node = None
         out._tracked = False
+        if context.journal is not None and (recorder is None or context.journal.detailed):
+            context.journal.applied(form, inputs, results, site, out)
         return out
 
     out._tracked = True
@@ -173,6 +193,8 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
         node.inputs = values, []
         for tensor in inputs:
             node.inputs[1].append(tensor._storage)
+    if context.journal is not None and (recorder is None or context.journal.detailed):
+        context.journal.applied(form, inputs, results, site, out)
     return out
 
 

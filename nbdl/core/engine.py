@@ -68,8 +68,11 @@ def _propagate(
             add(m.gradients(form, g, saved[part], targets))
 
 
-def _run_plan(m: Any, *arguments: Any) -> list[Any]:
-    """Takes the gradients to add to, the seeds that were given, and the saved arrays, in that order."""
+def _run_plan(m: Any, *arguments: Any, seen: dict[int, Any] | None = None) -> list[Any]:
+    """Takes the gradients to add to, the seeds that were given, and the saved arrays, in that order.
+
+    `seen` is filled with every slot's gradient.
+    """
     *arrays, steps, ones, returned, accumulated, measured = arguments
     values = iter(arrays)
     totals = list(islice(values, len(accumulated)))
@@ -83,6 +86,8 @@ def _run_plan(m: Any, *arguments: Any) -> list[Any]:
     found, norms = {}, {}
 
     def arrive(slot: int, g: Any) -> Any:
+        if seen is not None:
+            seen[slot] = g
         if slot in keep:
             found[slot] = g
         if measured:
@@ -155,10 +160,14 @@ def _run(
     attrs = (plan.steps, tuple(ones), tuple(returned), tuple(accumulated), measured)
     run = context.later = plan.later if context.recorder is None else None
     if run is None and context.recorder is None:
-        arrays = arrays_of(values)
+        arrays, journal = arrays_of(values), context.journal
+        if journal is not None and accumulated:
+            journal.writing(values[: len(accumulated)])
         results = list(
             map(value_of, own(context.quiet_pass(_run_plan, native.eager, *arrays, *attrs), arrays))
         )
+        if journal is not None:
+            journal.submitted(BACKWARD, attrs, values, results, site, context.scope)
     else:
         results = (run or submit)(context, BACKWARD, values, attrs, site, exposed, len(accumulated))
     if accumulated:
@@ -194,6 +203,8 @@ def run_backward(
         else:
             accumulated[slots[tensor._node or tensor]] = tensor._grad
     wanting = events.wanting_graph() if events.observers else []
+    if context.journal is not None:
+        context.journal.differentiating(plan, outputs, site, True)
     results = _run(context, plan, outputs, seeds, fresh, accumulated, create_graph, bool(wanting), site)
     count = 0
     for tensor in fresh.values():
@@ -212,6 +223,8 @@ def run_backward(
         report.publish(context, site, outputs[0], plan.owners, results[count:], wanting)
     if plan.hooked:
         stepwise.after_accumulation(receivers, create_graph)
+    if context.journal is not None:
+        context.journal.differentiated()
 
 
 def run_grad(
@@ -228,7 +241,11 @@ def run_grad(
     slots = [plan.slots.get(each._node or each) for each in inputs]
     _check_used(slots, allow_unused)
     returned = [slot for slot in slots if slot is not None]
+    if context.journal is not None:
+        context.journal.differentiating(plan, outputs, site, False)
     results = _run(context, plan, outputs, seeds, returned, {}, create_graph, False, site)
+    if context.journal is not None:
+        context.journal.differentiated()
     grads = (over(grad) if grad.__class__ is Value else grad for grad in results)
     release.after_backward(context, plan.nodes, plan.leaves, retain, site)
     found = [None if slot is None else next(grads) for slot in slots]

@@ -19,7 +19,7 @@ from nbdl.core.deferred import on_failure
 from nbdl.core.dispatch import rebase, refresh, scalar
 from nbdl.core.gradmode import no_grad
 from nbdl.core.inplace import mark_written, restorer, update_node
-from nbdl.core.node import Node, new_node
+from nbdl.core.node import Node, new_node, tick
 from nbdl.core.plan import check_intact
 from nbdl.core.stepwise import Always, in_graph
 from nbdl.core.tensors import Tensor, expect_tensor
@@ -291,7 +291,7 @@ class Function:
             if any(isinstance(each, Tensor) and each.requires_grad for each in kwargs.values()):
                 raise error(TypeError, f"{cls.__name__}: a keyword-only argument cannot get a gradient")
         edges = [_edge(each) for each in args if isinstance(each, Tensor)]
-        ctx = FunctionCtx()
+        ctx, began = FunctionCtx(), tick()
         ctx.needs_input_grad = tuple(isinstance(each, Tensor) and each._tracked for each in args)
         with no_grad():
             result = cls.forward(*args, **kwargs) if separate else cls.forward(ctx, *args, **kwargs)
@@ -306,6 +306,9 @@ class Function:
             mark_written([each._storage for each in ctx._dirty], here())  # NumPy may have done the writing
         if local.context.grad_enabled and any(ctx.needs_input_grad):
             outputs = _link(cls, ctx, args, edges, raw)
+            journal = local.context.journal
+            if journal is not None and journal.detailed and ctx._owner is not None:
+                journal.linked(ctx._owner(), args, outputs, began)
         else:
             outputs = [
                 out.detach()

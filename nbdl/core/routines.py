@@ -47,6 +47,9 @@ class Repeated:
         for storage in self._storages:
             shared = shared or storage.exports
         context, site = local.context, here(2)
+        journal, direct = context.journal, True
+        if journal is not None and (journal.detailed or (context.recorder or context.later) is None):
+            journal.writing(values[: len(written)])
         if context.recorder is not None and not shared:
             context.recorder.record(self._form, values, site, context.scope)
         else:
@@ -60,4 +63,7 @@ class Repeated:
                 or native.slot.run(self._form.op, arrays_of(values), attrs, self._form.operands) is None
             ):
                 (context.later or submit)(context, self._form.op, values, attrs, site, exposed, len(written))
+                direct = False
+        if journal is not None and direct and (journal.detailed or context.recorder is None):
+            journal.submitted(self._form.op, attrs, values, (), site, context.scope)
         mark_written(self._storages, site)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.core import report
 from nbdl.core.dispatch import apply, scalar
@@ -160,6 +161,8 @@ def run(
             g, owner = grads.pop(slot, None), plan.owners[slot]
             if g is not None:
                 g = _call_hooks(owner._hooks, g)
+                if (journal := local.context.journal) is not None:
+                    journal.arrived(slot, g)
                 if slot in keep:
                     found[slot] = tensors.copy(g)
                 if form is not None:

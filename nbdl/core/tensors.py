@@ -88,9 +88,11 @@ class Tensor:
 
     def _values(self) -> np.ndarray:
         """The array, for Python to look at now."""
-        recorder = local.context.recorder
-        if recorder is not None:
-            recorder.before_reading()
+        context = local.context
+        if context.journal is not None and context.journal.detailed:
+            context.journal.noted("read", (self,))
+        if context.recorder is not None:
+            context.recorder.before_reading()
         return self._data.read()
 
     @property
@@ -213,6 +215,14 @@ def over(value: Value, storage: Storage | None = None, cls: type[Tensor] = Tenso
 
 def wrap(array: np.ndarray, storage: Storage | None = None) -> Tensor:
     return over(value_of(array), storage)
+
+
+def note(what: str, tensor: Tensor) -> Tensor:
+    """Tell the journal, if it is sampling this step, of something that is no op."""
+    journal = local.context.journal
+    if journal is not None and journal.detailed:
+        journal.noted(what, (tensor,))
+    return tensor
 
 
 def method(function: F, *names: str) -> F:

@@ -66,13 +66,15 @@ _BY_ARRAY = Interned(_array_layout, 20_000)
 class Value:
     """An array, or the promise of one: a recorded op's result has no attribute `array` until it has run."""
 
-    __slots__ = ("array", "dtype", "failure", "layout", "shape")
+    __slots__ = ("array", "dtype", "failure", "layout", "serial", "shape")
 
     array: np.ndarray
     dtype: np.dtype
     failure: str
     """Set in place of `array` if an earlier op failed: that op's error."""
     layout: Layout
+    serial: int
+    """Set by a journal, which knows a result by this number so as not to keep it alive."""
     shape: Shape
 
     def read(self) -> np.ndarray:

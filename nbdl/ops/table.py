@@ -71,6 +71,8 @@ class Op:
         self.shared = shared
         self.spell: Any = spell
         self.samples = samples
+        self.repeatable = True
+        """False for an op with effects outside its arrays, which the doctor must not run a second time."""
         self.is_view = kind is Kind.VIEW
         self.is_routine = kind is Kind.ROUTINE
         if kind is not Kind.ROUTINE:

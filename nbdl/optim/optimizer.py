@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -24,6 +25,10 @@ class _Required:
 
 required = _Required()
 """A default that stands for none, so that every group has to give the setting."""
+
+
+_alive: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
+"""By id. The doctor asks which parameters no optimizer holds."""
 
 
 def register_optimizer_step_pre_hook(hook: Hook) -> Handle:
@@ -56,6 +61,7 @@ class Optimizer:
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         self._made = here()
+        _alive[id(self)] = self
         groups: list[Any] = list(params)
         if not groups:
             raise error(
@@ -101,9 +107,12 @@ class Optimizer:
         structure.edits += 1
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        recorder = local.context.recorder
+        context = local.context
+        recorder = context.recorder
         for group in self.param_groups:
             params = group["params"]
+            if context.journal is not None and context.journal.detailed:
+                context.journal.noted("cleared", params)
             if recorder is not None and recorder.replays:
                 recorder.note_gradients(params)
             for param in params:
@@ -203,6 +212,7 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        _alive[id(self)] = self
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

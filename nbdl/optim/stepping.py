@@ -95,16 +95,21 @@ def managed(step: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(step)
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        running, recorder = _stepping.optimizers, local.context.recorder
+        running, context = _stepping.optimizers, local.context
+        recorder = context.recorder
         if not follows_settings and recorder is not None and recorder.replays:
             _pin_settings(recorder, self)
         hooked = (self._hooks or everywhere) and not any(each is self for each in running)
         depth = len(running)
+        if context.journal is not None and not depth:
+            context.journal.stepping(self)
         try:
             running.append(self)
             result = _hooked(step, (self, *args), kwargs) if hooked else step(self, *args, **kwargs)
         finally:
             del running[depth:]
+        if context.journal is not None and not depth:
+            context.journal.stepped(self)
         if recorder is not None and not depth:
             recorder.after_step()
         return result

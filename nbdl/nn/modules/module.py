@@ -14,6 +14,7 @@ from nbdl.base.context import local, structure
 from nbdl.base.errors import error, unsupported
 from nbdl.base.sites import RawSite, here
 from nbdl.core import Tensor, deferred
+from nbdl.core.tensors import note
 from nbdl.nn.modules import _hooks, _state
 from nbdl.nn.modules._hooks import everywhere
 from nbdl.nn.modules._origin import origin_of
@@ -72,6 +73,8 @@ class Module(Tree):
         context = local.context
         outer = context.scope
         site = (outer and outer[3]) or here()
+        if outer is None and context.journal is not None and (then := context.journal.calling(self, site)):
+            return then(Module.__call__(self, *args, **kwargs))
         hooked = (
             self._forward_pre_hooks
             or self._forward_hooks
@@ -220,7 +223,7 @@ class Module(Tree):
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None
-            elif (grad := parameter.grad) is not None:
+            elif (grad := note("cleared", parameter).grad) is not None:
                 if grad.requires_grad:
                     grad = parameter.grad = grad.detach()
                 grad.zero_()

@@ -1,0 +1,340 @@
+"""Cutting the stream of ops into steps, and tracing those that somebody wants.
+
+The journal always covers the last few steps, the *window*, with a copy of what they have overwritten. So a
+NaN can be followed back to its birth after the optimizer has spread it, and no step has to test its values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from time import perf_counter
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from nbdl.base import events
+from nbdl.base.context import Context, local
+from nbdl.base.errors import warn
+from nbdl.base.sites import RawSite, here
+from nbdl.core.node import tick
+from nbdl.diagnose.entries import Note, Use
+from nbdl.diagnose.journal import Journal, Key, key_of
+from nbdl.diagnose.reading import read
+from nbdl.diagnose.shadows import Shadows
+from nbdl.diagnose.trace import Trace
+
+MOST_STEPS = 256
+LEAST_HELD, MOST_HELD = 8 << 20, 256 << 20
+"""Bytes of batches that a window holds: between these, four times what is copied at its start."""
+MOST_ENTRIES = 60_000
+MOST_PREPARING = 512
+"""Entries before a forward pass begins. Any more are forgotten."""
+MOST_INNER = 6
+MOST_CALLS = 2
+"""Calls of a module from one line, with no gradients, that make a step."""
+PATIENCE = 0.25
+"""Seconds, after which `autograd.grad` ends a step too."""
+MOST_SITES = 1024
+
+
+class Follower:
+    """What the sampler tells of one thread's steps. Every method but `on_trace` has to be quick."""
+
+    def wants_trace(self, novel: bool) -> bool:
+        """Asked before each step. It is `novel` if it starts on a line that has not been seen."""
+        return False
+
+    def on_trace(self, trace: Trace) -> None:
+        """The trace is valid until this returns."""
+
+    def on_loss(self, site: RawSite | None, loss: float) -> None:
+        pass
+
+    def on_step(self) -> None:
+        """Called after each step, traced or not, when no recorded op is waiting."""
+
+    def on_window(self, window: Sampler) -> None:
+        """Called before the window's steps are forgotten."""
+
+    def on_pass(self, plan: Any) -> None:
+        """Called before each backward pass."""
+
+    def on_repeat(self, module: Any, site: RawSite | None, result: Any) -> None:
+        """A module has been called from this line again, with gradients on and no backward pass between."""
+
+
+class Sampler(Journal):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.followers: list[Follower] = []
+        self.steps: list[list[Any]] = []
+        """The window's finished steps."""
+        self._baseline = 0
+        self._wanting: list[Follower] = []
+        self._follows = self._novel = self._updating = self._calling = False
+        self._began, self._started = tick(), perf_counter()
+        self._boundary: Key | None = None
+        self._inner: set[Key] = set()
+        """Steps and passes after which a later pass goes back through earlier ops, as in a GAN."""
+        self._skipped = 0
+        self._site: Key = (0, 0)
+        self._stepped = True
+        """Whether an optimizer has stepped since the last backward pass."""
+        self._adds = self._announced = False
+        self._graph = False
+        """Whether a module has been called with gradients on since the last backward pass."""
+        self._count = 0
+        self._calls: dict[Any, list[Any]] = {}
+        """By line and mode: the site, `_count` at its last call, and its calls since that changed."""
+        self._seen: dict[Key, RawSite | None] = {}
+
+    # ---- where steps end
+
+    def calling(self, module: Any, site: RawSite | None) -> Callable[[Any], Any] | None:
+        if self._calling:
+            self._calling = False
+            return None
+        grad = self.context.grad_enabled
+        key = (id(site[0]), site[1], type(module), grad, module.training) if site else None
+        known = self._calls.get(key)
+        if known is not None and known[1] != self._count:
+            known[1], known[2], self.opened = self._count, 1, True
+            self._graph = self._graph or grad
+            return None
+        if known is None:
+            if len(self._calls) >= MOST_SITES:
+                self._calls.clear()
+            known = self._calls[key] = [site, self._count, 0]
+            self._meet()
+        known[2] += 1
+        if known[2] > MOST_CALLS and not grad and not self._graph:
+            known[2] = 1
+            self._close(None)
+        self._graph = self._graph or grad
+        self.opened = True
+        if not grad or self._updating:
+            return None
+        self._calling = True
+        return partial(self._returned, module, site)
+
+    def _returned(self, module: Any, site: RawSite | None, result: Any) -> Any:
+        self._tell("on_repeat", module, site, result)
+        return result
+
+    def _meet(self) -> None:
+        """A line is new. Its step is traced from here if that can be done, and otherwise the next is."""
+        self._novel = True
+        if not self.detailed and not self._pending():
+            self._wanting = [each for each in self.followers if self._ask(each)]
+            if self._wanting:
+                self._restart()
+                self.detailed = True
+
+    def _pending(self) -> bool:
+        recorder = self.context.recorder
+        return recorder is not None and bool(recorder._forms)
+
+    def differentiating(self, plan: Any, outputs: Any, site: RawSite | None, adds: bool) -> None:
+        super().differentiating(plan, outputs, site, adds)
+        self._count += 1
+        self._graph = False
+        self.opened, self._adds, self._site = True, adds, key_of(site)
+        if self._site not in self._seen:
+            if len(self._seen) >= MOST_SITES:
+                self._seen.clear()
+            self._seen[self._site], self._novel = site, True
+        if self.detailed and self._boundary is not None and _earliest(plan) < self._began:
+            self._inner.add(self._boundary)
+        for follower in self.followers:
+            follower.on_pass(plan)
+
+    def differentiated(self) -> None:
+        if self.detailed or self.context.recorder is None:
+            self.entries.append(Note("differentiated", (), None, None))
+        if self._adds and not self._updating:
+            stepped, self._stepped = self._stepped, False
+            if not stepped:
+                self._close(self._site)
+        elif not self._updating and perf_counter() - self._started > PATIENCE:
+            self._close(self._site)
+
+    def stepping(self, optimizer: Any) -> None:
+        self._updating = True
+        if self.detailed:
+            self.opened = True
+            self.entries.append(
+                Note("stepping", self.parameters_of(optimizer), here(2), None, ref(optimizer))
+            )
+
+    def stepped(self, optimizer: Any) -> None:
+        self._updating, self._stepped = False, True
+        if self.detailed:
+            self.entries.append(Note("stepped", self.parameters_of(optimizer), here(2), None))
+        self._close((id(optimizer), 0))
+
+    def _close(self, boundary: Key | None) -> None:
+        if boundary in self._inner and self._skipped < MOST_INNER:
+            self._skipped += 1
+            return
+        self._boundary, self._skipped, self.closing = boundary, 0, True
+        if not self._pending():
+            self.settled()
+
+    def settled(self, replayed: bool = False) -> None:
+        if self.closing or (replayed and self._announced):
+            self.finish()
+        else:
+            self.overflowed()
+
+    def overflowed(self) -> None:
+        if self.opened or not self.detailed:
+            full = len(self.entries) > MOST_ENTRIES or self.held - self.largest - self._baseline > MOST_HELD
+        else:
+            full = len(self.entries) > MOST_PREPARING or self.held - self.largest > LEAST_HELD
+        if full:
+            self.closing = True
+            if not self._pending():
+                self.finish(restart=True)
+
+    def finish(self, failure: BaseException | None = None, restart: bool = False) -> None:
+        """End the step here. No recorded op may be waiting."""
+        opened, traced = self.opened, self.detailed
+        entries = self.next_step()
+        self.steps.append(entries)
+        if traced and opened:
+            with self.aside():
+                trace = read(entries, self.passes, Shadows(self.undo))
+                trace.follows, trace.failure = self._follows, failure
+                for follower in self._wanting:
+                    self._safely(follower, follower.on_trace, trace)
+                trace.release()
+            self._novel = False
+        if len(self.steps) == 1:
+            self._baseline = self.held
+        self._follows = traced and (opened or self._follows)
+        self._wanting = []
+        if opened:
+            for follower in self.followers:
+                if self._ask(follower):
+                    self._wanting.append(follower)
+        self._novel = self._announced = self._graph = False
+        self.detailed = bool(self._wanting)
+        room = min(MOST_HELD, max(LEAST_HELD, 4 * self.undo.bytes))
+        if (
+            restart
+            or traced
+            or self.detailed
+            or len(self.steps) >= MOST_STEPS
+            or self.held - self._baseline > room
+        ):
+            self._restart()
+        self._started = perf_counter()
+        for follower in self.followers:
+            follower.on_step()
+
+    def _restart(self) -> None:
+        if self.entries:
+            self.steps.append(self.next_step())
+        self._tell("on_window", self)
+        self.forget()
+        self.steps, self._baseline, self._began = [], 0, tick()
+
+    def leaves(self) -> list[Any]:
+        """Those of the window's backward passes that are still alive."""
+        passes = [*self._fresh.values()] or [*self.passes.values()]
+        found = (each.tensor() for began in passes for each in began.owners if isinstance(each, Use))
+        return list(dict.fromkeys(each for each in found if each is not None))
+
+    def begin(self) -> None:
+        """Start afresh, as a notebook's cell does."""
+        self._calls, self._seen, self._inner, self._boundary = {}, {}, set(), None
+        self._stepped, self._updating, self._calling, self._follows = True, False, False, False
+        self.detailed = False
+        self._meet()
+
+    def end(self, failure: BaseException | None = None) -> None:
+        """End the step that is running, and hold nothing."""
+        if not self._pending():
+            self.finish(failure, restart=True)
+            self.undo.clear()  # the spare memory
+
+    # ---- telling the followers
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """What runs inside is not the program's."""
+        context = self.context
+        state = context.journal, context.recorder, context.scope, context.later
+        try:
+            context.journal = context.recorder = context.scope = None
+            with np.errstate(all="ignore"):
+                yield
+        except Exception as failure:
+            warn(f"nbdl could not trace a step: {failure!r}", RuntimeWarning)
+        finally:
+            context.journal, context.recorder, context.scope, context.later = state
+
+    def _ask(self, follower: Follower) -> bool:
+        try:
+            return follower.wants_trace(self._novel)
+        except Exception as failure:
+            self._drop(follower, failure)
+            return False
+
+    def _tell(self, method: str, *arguments: Any) -> None:
+        for follower in self.followers:
+            self._safely(follower, getattr(follower, method), *arguments)
+
+    def _safely(self, follower: Follower, method: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            method(*arguments)
+        except Exception as failure:
+            self._drop(follower, failure)
+
+    def _drop(self, follower: Follower, failure: Exception) -> None:
+        self.followers = [each for each in self.followers if each is not follower]
+        warn(f"{type(follower).__name__} stopped watching after it failed: {failure!r}", RuntimeWarning)
+
+    def wants_graph(self) -> bool:
+        return False
+
+    def on_backward(self, site: RawSite | None, loss: float | None, graph: Any = None) -> None:
+        if local.context is self.context:
+            self.opened = self._announced = True
+            for follower in self.followers if loss is not None else ():
+                follower.on_loss(site, loss or 0.0)
+
+
+def _earliest(plan: Any) -> float:
+    return min((node.time for node in plan.nodes), default=np.inf)
+
+
+def current() -> Sampler | None:
+    return local.context.journal
+
+
+def follow(follower: Follower) -> Sampler:
+    """Tell `follower` of this thread's steps, starting with the next op."""
+    context = local.context
+    sampler = context.journal
+    if sampler is None:
+        sampler = context.journal = Sampler(context)
+        events.subscribe(sampler)
+    else:
+        sampler.end()
+    if follower not in sampler.followers:
+        sampler.followers = [*sampler.followers, follower]
+    sampler.begin()
+    return sampler
+
+
+def unfollow(follower: Follower, sampler: Sampler) -> None:
+    sampler.followers = [each for each in sampler.followers if each is not follower]
+    sampler._wanting = [each for each in sampler._wanting if each is not follower]
+    if not sampler.followers:
+        events.unsubscribe(sampler)
+        if sampler.context.journal is sampler:
+            sampler.context.journal = None
