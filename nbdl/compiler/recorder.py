@@ -101,7 +101,11 @@ class Recorder:
         return True
 
     def snapshot(self, value: Value) -> Value | None:
-        return value_of(value.array.copy()) if value.array.nbytes <= LARGEST_SNAPSHOT else None
+        if value.array.nbytes > LARGEST_SNAPSHOT:
+            return None
+        copy = value_of(value.array.copy())
+        copy.origin = getattr(value, "origin", None)
+        return copy
 
     def on_failure(self, undo: Callable[[], object]) -> None:
         if self._forms:

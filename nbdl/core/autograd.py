@@ -14,6 +14,7 @@ from nbdl.core import engine, stepwise
 from nbdl.core.deferred import on_failure
 from nbdl.core.dispatch import refresh
 from nbdl.core.node import Node, Storage, new_storage
+from nbdl.core.origins import cut_off
 from nbdl.core.tensors import Tensor, expect_tensor, method, note, over
 from nbdl.core.values import Value
 
@@ -149,7 +150,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
             f"only Tensors of floating point dtype can require gradients, and this one is {self.dtype}",
             "convert it with .float()",
         )
-    self._tracked = bool(requires_grad)
+    cut_off("frozen", self, self)._tracked = bool(requires_grad)
     if self._base is not None:  # it starts a graph of its own
         self._base, self._chain = None, ()
     if self.__class__ is not Tensor:  # a parameter, frozen or thawed
@@ -184,7 +185,7 @@ def _get_data(self: Tensor) -> Tensor:
     storage, unwatched = self._storage, new_storage()
     unwatched.exports = storage.exports = storage.exports if storage.exports != () else []
     unwatched.readonly = storage.readonly
-    return over(note("detach", self)._data, unwatched)
+    return cut_off("data", self, over(note("detach", self)._data, unwatched))
 
 
 def _set_data(self: Tensor, other: Tensor) -> None:
@@ -216,14 +217,14 @@ for _name, _property in {
 @method
 def detach(input: Tensor) -> Tensor:
     """An alias that is outside the graph."""
-    return over(note("detach", input)._data, input._storage)
+    return cut_off("detach", input, over(note("detach", input)._data, input._storage))
 
 
 @method
 def detach_(self: Tensor) -> Tensor:
     if self._base is not None:
         raise error(RuntimeError, "Can't detach views in-place", "use `x = x.detach()`")
-    note("detach", self)
+    cut_off("detach", note("detach", self), self)
     self._node, self._tracked = None, False
     return self
 

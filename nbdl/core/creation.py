@@ -14,6 +14,7 @@ from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.core.arguments import factory, made_with, named
 from nbdl.core.dispatch import apply, scalar
+from nbdl.core.origins import entered
 from nbdl.core.tensors import Tensor, expect_tensor, method, note, wrap
 from nbdl.ops import elementwise, move
 from nbdl.ops.spec import Shape
@@ -52,7 +53,7 @@ def kind_of(dtype: DType, device: Device, otherwise: dtypes.dtype | None = None)
 
 def adopt(array: np.ndarray, requires_grad: bool = False) -> Tensor:
     """A tensor of a new array that nothing else refers to."""
-    made = wrap(array)
+    made = entered("numbers", wrap(array))
     recorder = local.context.recorder
     if recorder is not None and recorder.replays:
         # A replay reuses this array, so it must neither write to it nor hand it out.
@@ -139,7 +140,7 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
             "pass array.copy()",
         )
     # A view of our own, since the caller could change the shape of theirs.
-    shared = wrap(ndarray.view(np.ndarray))
+    shared = entered("numpy", wrap(ndarray.view(np.ndarray)))
     shared._storage.exports = [None]
     shared._storage.readonly = not ndarray.flags.writeable
     return note("made", shared)

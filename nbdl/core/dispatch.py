@@ -15,6 +15,7 @@ from nbdl.base.context import Context, local
 from nbdl.base.sites import RawSite, here
 from nbdl.core import native
 from nbdl.core.node import Node, new_node, new_storage
+from nbdl.core.origins import hand_on
 from nbdl.core.tensors import Tensor, expect_tensor, over, wrap
 from nbdl.core.values import FORMS, ROUTINE_FORMS, Form, Value, missing_value, value_of
 from nbdl.ops import Op, views
@@ -173,6 +174,7 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
     if recipe is None:
         out._node = None
         out._tracked = False
+        hand_on(form, inputs, out, site, scope)
         if context.journal is not None and (recorder is None or context.journal.detailed):
             context.journal.applied(form, inputs, results, site, out)
         return out

@@ -13,6 +13,7 @@ from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.names import naming
 from nbdl.core.node import Node, Storage, new_storage
+from nbdl.core.origins import Origin
 from nbdl.core.values import Value, value_of
 from nbdl.ops import views
 
@@ -43,13 +44,25 @@ class Size(tuple[int, ...]):
 class Tensor:
     """An array of numbers that remembers how it was computed, with PyTorch's methods."""
 
-    __slots__ = ("__dict__", "__weakref__", "_base", "_data", "_grad", "_node", "_storage", "_tracked")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_base",
+        "_cut",
+        "_data",
+        "_grad",
+        "_node",
+        "_storage",
+        "_tracked",
+    )
 
     _data: Value
     _storage: Storage
     _node: Node | None
     _tracked: bool
     """Whether it requires a gradient. For a view, that is as of `_seen`."""
+    _cut: Origin | None
+    """Why it requires none, if it came from something that does. Not set on a result that has a node."""
     _grad: Tensor | None
     _base: Tensor | None
     """For a view: the tensor whose graph a write goes into. `_chain` leads here from it, and `_seen` is the
@@ -208,7 +221,7 @@ def over(value: Value, storage: Storage | None = None, cls: type[Tensor] = Tenso
     tensor = _new(cls)
     tensor._data = value
     tensor._storage = storage or new_storage()
-    tensor._node = tensor._grad = tensor._base = None
+    tensor._node = tensor._grad = tensor._base = tensor._cut = None
     tensor._tracked = False
     return tensor
 

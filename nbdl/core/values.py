@@ -17,7 +17,7 @@ import numpy as np
 from nbdl.base.context import local
 from nbdl.base.dtypes import FLOATS, is_half
 from nbdl.base.errors import error
-from nbdl.core import native
+from nbdl.core import native, origins
 from nbdl.ops import Op, elementwise, half
 from nbdl.ops.recipes import Recipe
 from nbdl.ops.spec import Shape, Spec, dense
@@ -66,13 +66,15 @@ _BY_ARRAY = Interned(_array_layout, 20_000)
 class Value:
     """An array, or the promise of one: a recorded op's result has no attribute `array` until it has run."""
 
-    __slots__ = ("array", "dtype", "failure", "layout", "serial", "shape")
+    __slots__ = ("array", "dtype", "failure", "layout", "origin", "serial", "shape")
 
     array: np.ndarray
     dtype: np.dtype
     failure: str
     """Set in place of `array` if an earlier op failed: that op's error."""
     layout: Layout
+    origin: origins.Origin | None
+    """Not set on the result of an op that has a node, nor on a gradient's promise."""
     serial: int
     """Set by a journal, which knows a result by this number so as not to keep it alive."""
     shape: Shape
@@ -92,6 +94,7 @@ class Value:
 def laid_out(array: np.ndarray, layout: Layout) -> Value:
     value = Value()
     value.array, value.layout, value.shape, value.dtype = array, layout, layout.shape, layout.dtype
+    value.origin = None
     return value
 
 
@@ -124,6 +127,8 @@ class Form:
     __slots__ = (
         "__weakref__",
         "attrs",
+        "cuts",
+        "lead",
         "native",
         "native_gradients",
         "op",
@@ -157,6 +162,10 @@ class Form:
         if any(self.tracked) and self.op.grads and self.results[0][2].kind in FLOATS:
             recipe = Recipe(key[0], self.tracked)
             self.recipe = half.WideRecipe(recipe) if narrow else recipe
+        self.cuts = self.recipe is None and not self.op.is_routine and any(key[4::2])
+        """Whether an operand requires a gradient and the result does not."""
+        plain = not (self.cuts or self.op.is_routine) and self.results
+        self.lead = origins.lead_of(key[0], self.operands, self.results[0][0]) if plain else None
 
     def promises(self) -> list[Value]:
         results = []

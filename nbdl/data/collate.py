@@ -12,6 +12,7 @@ from nbdl import core
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.core import Tensor
+from nbdl.core.origins import taken_from
 from nbdl.core.tensors import wrap
 
 _NUMERIC_KINDS = "biufc"
@@ -28,7 +29,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         plain = not any(sample.requires_grad or sample.dtype is not first.dtype for sample in batch)
         if plain and local.context.recorder is None:
             # With nothing to differentiate, promote or record, NumPy alone is quicker than the op.
-            return wrap(np.array([sample._values() for sample in batch], order="C"))
+            return taken_from(first, wrap(np.array([sample._values() for sample in batch], order="C")))
         return core.stack(list(batch))
     if isinstance(first, str | bytes):
         return batch

@@ -12,6 +12,7 @@ import numpy as np
 from nbdl import core
 from nbdl.base.context import local
 from nbdl.core import Tensor
+from nbdl.core.origins import taken_from
 from nbdl.core.tensors import wrap
 from nbdl.data.dataset import Subset, TensorDataset
 
@@ -39,7 +40,7 @@ def _take(tensor: Tensor, rows: np.ndarray) -> Tensor:
     # With nothing to differentiate or record, NumPy alone does this in a tenth of the op's time.
     if not tensor.requires_grad and local.context.recorder is None:
         try:
-            return wrap(np.ascontiguousarray(tensor._values()[rows]))
+            return taken_from(tensor, wrap(np.ascontiguousarray(tensor._values()[rows])))
         except IndexError:
             pass  # The op below raises it with the user's line.
     return tensor[core.tensor(rows)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from nbdl.base import dtypes
 from nbdl.core.node import new_storage
+from nbdl.core.origins import entered
 from nbdl.core.tensors import Tensor, wrap
 from nbdl.formats.files import Unreadable
 
@@ -66,4 +67,5 @@ class Block:
                 f"and its storage has {len(self.memory)}"
             )
         steps = [step * size for step in strides]
-        return wrap(np.ndarray(shape, dtype._numpy, self.memory, offset * size, steps), self._storage)
+        array: np.ndarray = np.ndarray(shape, dtype._numpy, self.memory, offset * size, steps)
+        return entered("file", wrap(array, self._storage))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.core.origins import entered
 from nbdl.core.tensors import Tensor, wrap
 from nbdl.formats import trust
 from nbdl.formats.arrays import Block, array_from, dtype_named, numpy_dtype
@@ -21,7 +22,7 @@ from nbdl.ops.spec import dense
 def decode(arrays: dict[str, np.ndarray], metadata: dict[str, str], weights_only: bool) -> Any:
     """The saved state, or for a safetensors file from elsewhere a dict of its tensors."""
     if "nbdl.version" not in metadata:
-        return {name: wrap(array) for name, array in arrays.items()}
+        return {name: entered("file", wrap(array)) for name, array in arrays.items()}
     if (version := int(metadata["nbdl.version"])) > VERSION:
         raise Unreadable(
             f"a newer nbdl wrote it in format {version}, and this one reads up to {VERSION}", "upgrade nbdl"
