@@ -42,6 +42,7 @@ if _typing.TYPE_CHECKING:
         autograd,
         backends,
         cuda,
+        distributed,
         distributions,
         linalg,
         nn,
@@ -60,6 +61,7 @@ if _typing.TYPE_CHECKING:
     from nbdl.compiler.explain import explain
     from nbdl.compiler.hybrid import hybrid
     from nbdl.compiler.threads import get_num_threads, set_num_threads
+    from nbdl.runs import Run
     from nbdl.serialization import load, save
 
 __version__ = "0.1.0"
@@ -70,6 +72,7 @@ _PACKAGES = (
     "autograd",
     "backends",
     "cuda",
+    "distributed",
     "distributions",
     "linalg",
     "nn",
@@ -90,10 +93,12 @@ _FROM_FUNCTIONAL = (
     "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "prelu", "rms_norm", "selu",
 )  # fmt: skip
 _FROM_ELSEWHERE |= dict.fromkeys(_FROM_FUNCTIONAL, "nn.functional")
+_FROM_ELSEWHERE["Run"] = "runs"
 
 __all__ = [
     "FallbackWarning",
     "GradScaler",
+    "Run",
     "accelerator",
     "alias",
     "amp",
@@ -106,6 +111,7 @@ __all__ = [
     "compile",
     "contiguous_format",
     "cuda",
+    "distributed",
     "distributions",
     "explain",
     "float16",

@@ -42,6 +42,7 @@ _SPLIT = {
     "torch": "functional",
     "torch.amp": "autocast_mode grad_scaler",
     "torch.autograd": "grad_mode gradcheck",
+    "torch.distributed": "distributed_c10d",
     "torch.distributions": """bernoulli beta binomial categorical cauchy chi2 dirichlet distribution
         exponential gamma geometric gumbel half_normal independent kl laplace log_normal
         mixture_same_family multinomial multivariate_normal normal one_hot_categorical poisson studentT
@@ -94,7 +95,13 @@ ABSENT: dict[str, dict[str, Any]] = {
     "torch._inductor": {},
     "torch.autograd.profiler": {},
     "torch.compiler": {"is_compiling": _no, "disable": _unchanged},
-    "torch.distributed": {"is_available": _no, "is_initialized": _no},
+    "torch.distributed.algorithms": {},
+    "torch.distributed.checkpoint": {},
+    "torch.distributed.elastic": {},
+    "torch.distributed.elastic.multiprocessing.errors": {"record": _unchanged},
+    "torch.distributed.fsdp": {},
+    "torch.distributed.optim": {},
+    "torch.distributed.rpc": {},
     "torch.fx": {},
     "torch.hub": {},
     "torch.jit": {"is_scripting": _no, "is_tracing": _no, "script": _script}
@@ -104,7 +111,6 @@ ABSENT: dict[str, dict[str, Any]] = {
         name: getattr(multiprocessing, name)
         for name in ("cpu_count", "get_context", "get_start_method", "set_start_method")
     },
-    "torch.nn.parallel": {},
     "torch.onnx": {"is_in_onnx_export": _no},
     "torch.profiler": {},
     "torch.utils.checkpoint": {"checkpoint": _checkpoint},

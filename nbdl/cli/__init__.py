@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from nbdl.cli import lab, run
+from nbdl.cli import lab, ranks, run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,17 +37,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         "run",
         help="run a script on nbdl",
         description="Run a Python script, as `python SCRIPT` would. What follows its name goes to it.",
-        usage="%(prog)s [-h] [--as torch] [--hybrid] SCRIPT [ARGS ...]",
+        usage="%(prog)s [-h] [--as torch] [--hybrid] [-n RANKS] SCRIPT [ARGS ...]",
         allow_abbrev=False,
     )
     runner.add_argument("--as", dest="alias", choices=["torch"], help="make `import torch` give nbdl")
     runner.add_argument("--hybrid", action="store_true", help="run it inside `with nbdl.hybrid():`")
+    runner.add_argument("-n", dest="ranks", type=int, metavar="RANKS", help="run it in this many processes")
     runner.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     arguments, others = parser.parse_known_args(argv)
     if arguments.command == "run":
         script = arguments.script[arguments.script[:1] == ["--"] :]
         if others or not script:
             runner.error(f"unknown option {others[0]!r}" if others else "expected a script to run")
+        if arguments.ranks is not None and arguments.ranks < 1:
+            runner.error(f"expected at least 1 as -n, got {arguments.ranks}")
+        try:
+            ranks.prepare(arguments.ranks, sys.argv[1:] if argv is None else argv, script[0])
+        except ranks.LaunchError as failure:
+            print(f"nbdl run: {failure}", file=sys.stderr)
+            return 1
         return run.run(script, arguments.alias, arguments.hybrid)
     if others and not others[0].startswith("-"):
         command.error(f"unexpected argument {others[0]!r}; to choose the folder, use --dir {others[0]}")

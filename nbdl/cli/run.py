@@ -12,6 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 from nbdl.base.sites import own_files
+from nbdl.cli import ranks
 
 
 def run(argv: Sequence[str], alias: str | None, hybrid: bool) -> int:
@@ -35,10 +36,14 @@ def run(argv: Sequence[str], alias: str | None, hybrid: bool) -> int:
             sys.path[0] = os.path.dirname(os.path.realpath(path))
         with block:
             exec(compile(source, path, "exec", dont_inherit=True), vars(script))
+    except SystemExit as how:
+        ranks.ended(how)
+        raise
     except (Exception, KeyboardInterrupt) as failure:
         failure.__traceback__ = _users_frames(failure)
         sys.excepthook(type(failure), failure, failure.__traceback__)
         return 130 if isinstance(failure, KeyboardInterrupt) else 1
+    ranks.ended(None)
     return 0
 
 

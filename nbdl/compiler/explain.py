@@ -18,7 +18,11 @@ from nbdl.compiler.tables import Row, Section, as_html, as_text, quoted
 
 _MOST_ROWS = 15
 _OPEN_PROGRAMS = 2
-_SPLIT_CAUSES = {"read": "reads a value", "numpy": "uses memory that NumPy code can reach"}
+_SPLIT_CAUSES = {
+    "read": "reads a value",
+    "numpy": "uses memory that NumPy code can reach",
+    "ranks": "exchanges tensors with other ranks",
+}
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,8 @@ class Entry:
 class Split:
     """A line that made the recorded ops run before the end of the call, or of the step."""
 
-    cause: Literal["read", "numpy"]
-    """It reads a value, or has an op on memory that NumPy code can reach."""
+    cause: Literal["read", "numpy", "ranks"]
+    """It reads a value, has an op on memory that NumPy code can reach, or talks to other ranks."""
     site: RawSite | None
     count: int = 0
 
@@ -118,7 +118,7 @@ class History:
         self.programs.append(entry)
         return entry
 
-    def add_split(self, cause: Literal["read", "numpy"], site: RawSite | None) -> None:
+    def add_split(self, cause: Literal["read", "numpy", "ranks"], site: RawSite | None) -> None:
         # Equal text in two cells makes equal code objects. The split keeps its own alive, and so its id.
         key = (cause, id(site[0]), site[1]) if site else (cause, 0, 0)
         split = self._splits.get(key)

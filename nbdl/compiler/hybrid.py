@@ -9,6 +9,7 @@ from typing import Any
 
 from nbdl.base.context import local
 from nbdl.base.sites import RawSite, here
+from nbdl.compiler import memoir
 from nbdl.compiler.compiled import Compiled
 from nbdl.compiler.handover import guard
 from nbdl.compiler.history import History
@@ -36,6 +37,7 @@ class Hybrid(ContextDecorator):
         self.stats = self.history.stats
         self._later = Compiled(submit)
         self._threads = _PerThread(self.history, self._later)
+        memoir.claim(self._threads.recorder)
 
     def __enter__(self) -> Hybrid:
         context, mine = local.context, self._threads

@@ -65,6 +65,11 @@ def _start_of_round(ops: Sequence[Hashable]) -> int | None:
 
 
 class LoopRecorder(Recorder):
+    _COUNTS = (
+        "_patience", "_misses", "_forward", "_learning", "_longest_graph", "_room", "_since_backward",
+        "_vain_tapes", "_vain_ops", "_new_ops", "_rest",
+    )  # fmt: skip
+
     def __init__(self, history: History, later: Callable[..., Any] | None) -> None:
         super().__init__(history, later)
         self._thrift = Thrift()
@@ -170,6 +175,8 @@ class LoopRecorder(Recorder):
         self._graded = list(dict.fromkeys(graded))  # a backward pass may still be on its way to these
         self._learning = learning
 
+    _run_part = _cut_round
+
     def cut(self) -> None:
         """Run the tape at a point where the loop repeats."""
         self._forward = False
@@ -226,8 +233,18 @@ class LoopRecorder(Recorder):
                 self._vain_tapes = self._vain_ops = self._new_ops = 0
                 self.history.add_fallback("runs ops at once, for a while, where they do not repeat")
 
-    def _compiled(self, entry: Entry) -> None:
-        self._thrift.owe(entry, self._is_training())
+    def _compiled(self, entry: Entry, remembered: bool) -> None:
+        if remembered:
+            self._thrift.take_over(entry)
+        else:
+            self._thrift.owe(entry, self._is_training())
+
+    def memoir(self) -> dict[str, Any]:
+        return {**super().memoir(), "thrift": self._thrift.memoir()}
+
+    def remember(self, saved: dict[str, Any]) -> None:
+        super().remember(saved)
+        self._thrift.remember(saved["thrift"], self._entries.values())
 
     def _ran(self, tape: Tape, entry: Entry | None, *_: Any) -> None:
         self._since_backward += 1

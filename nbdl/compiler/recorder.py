@@ -18,6 +18,7 @@ from nbdl.base.context import Place, local
 from nbdl.base.errors import FallbackWarning, error, warn
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, here
+from nbdl.compiler import memoir
 from nbdl.compiler.graph import Unsupported
 from nbdl.compiler.history import Entry, History, Newcomer
 from nbdl.compiler.program import Program, Workspace
@@ -49,6 +50,7 @@ class Recorder:
     replays = False
     whole = False
     """Whether reading a value in mid-call is an error."""
+    _COUNTS: tuple[str, ...] = ("_patience", "_misses")
 
     def __init__(self, history: History, later: Callable[..., Any] | None) -> None:
         self.history, self.stats, self.later = history, history.stats, later
@@ -57,10 +59,10 @@ class Recorder:
         """Each op's operands and then its results."""
         self._places: list[Place] = []
         self._patterns: dict[tuple[Form, ...], list[Pattern]] = {}
-        self.programs: dict[Tape, Program | None] = {}
-        """By tape; None for one that cannot be compiled."""
+        self.programs: dict[Any, Program | None] = {}
+        """By tape; None for one that cannot be compiled, and for a remembered one's digest."""
         self._entries: dict[Tape, Entry] = {}
-        self._sightings: dict[Tape, int] = {}
+        self._sightings: dict[Any, int] = {}
         self._workspace = Workspace()
         self._patience = 1
         """How often a tape runs eagerly before it is compiled. It grows if programs keep being evicted."""
@@ -76,6 +78,9 @@ class Recorder:
         self._writes = False
         self._shared_at = -1
         """The place on the tape of the last op on memory that NumPy can reach."""
+        self._remembers = False
+        """Whether its tables may have digests in place of tapes (see `memoir`)."""
+        memoir.enrol(self)
 
     def record(
         self, form: Form, values: Sequence[Value], site: RawSite | None, scope: Scope | None
@@ -113,6 +118,16 @@ class Recorder:
 
     def refuse_replay(self, reason: str) -> None:
         pass  # the Python runs on every call
+
+    def before_exchange(self) -> None:
+        self.refuse_replay("it exchanges tensors with other ranks")
+        if self._forms:
+            self.history.add_split("ranks", here())
+            self._run_part()
+
+    def _run_part(self) -> None:
+        """Run the tape, in the middle of a step."""
+        self._run_tape()
 
     def before_reading(self) -> None:
         if self._writes:
@@ -293,9 +308,12 @@ class Recorder:
         """Compile the tape, if it has come often enough."""
         if tape in self.programs:
             return self._entries.get(tape)
-        seen = self._sightings.pop(tape, 0)
+        name = memoir.digest(tape) if self._remembers else None
+        seen = self._sightings.pop(tape, 0) or self._sightings.pop(name, 0)
         wait = len(tape.forms) // 100 if len(tape.forms) > LONG_TAPE else 0
-        if seen < wait or not self._is_due(tape, seen):
+        if remembered := name in self.programs:
+            del self.programs[name]
+        elif seen < wait or not self._is_due(tape, seen):
             self._sightings[tape] = seen + 1
             if len(self._sightings) > MOST_SIGHTINGS:
                 del self._sightings[next(iter(self._sightings))]
@@ -320,9 +338,9 @@ class Recorder:
         setattr(program, "places", places)  # noqa: B010
         entry = self._entries[tape] = self.history.add_program(program, tape, places, perf_counter() - began)
         self.programs[tape] = program
-        self._compiled(entry)
-        for name in program.eager_ops:
-            self.say(f"has no native kernel for {name}, which runs on NumPy between the native parts")
+        self._compiled(entry, remembered)
+        for op in program.eager_ops:
+            self.say(f"has no native kernel for {op}, which runs on NumPy between the native parts")
         return entry
 
     def _is_due(self, tape: Tape, seen: int) -> bool:
@@ -345,18 +363,38 @@ class Recorder:
         if self._misses >= MOST_MISSES:
             self.say("runs eagerly, because its shapes, slices or ops are new on every call")
 
-    def _compiled(self, entry: Entry) -> None:
+    def _compiled(self, entry: Entry, remembered: bool) -> None:
         """Called for each new program."""
 
     def _evict(self) -> None:
         self.say(f"has needed more than {MOST_PROGRAMS} programs, so its rarer shapes and slices run eagerly")
-        entries = self._entries
-        stalest = min(self.programs, key=lambda tape: entries[tape].last_run if tape in entries else -1)
-        del self.programs[stalest]
-        if (entry := entries.pop(stalest, None)) is not None:
+        self._drop(min(self.programs, key=self._last_run))
+        self._patience += 1
+
+    def _last_run(self, tape: Tape) -> int:
+        return self._entries[tape].last_run if tape in self._entries else -1
+
+    def _drop(self, tape: Tape) -> None:
+        del self.programs[tape]
+        if (entry := self._entries.pop(tape, None)) is not None:
             self.history.programs.remove(entry)
         self._patterns.clear()
-        self._patience += 1
+
+    def memoir(self) -> dict[str, Any]:
+        """All that decides which of the tapes to come will run natively."""
+        return {
+            "programs": list(map(memoir.digest, sorted(self.programs, key=self._last_run))),
+            "sightings": {memoir.digest(tape): seen for tape, seen in self._sightings.items()},
+            "counts": {name: getattr(self, name) for name in self._COUNTS},
+        }
+
+    def remember(self, saved: dict[str, Any]) -> None:
+        own = {memoir.digest(tape): tape for tape in self.programs}
+        for name in own.keys() - saved["programs"]:
+            self._drop(own[name])
+        self.programs |= {name: None for name in saved["programs"] if name not in own}
+        self._sightings, self._remembers = dict(saved["sightings"]), True
+        vars(self).update({name: saved["counts"][name] for name in self._COUNTS if name in saved["counts"]})
 
     def say(self, what: str) -> None:
         """Report a fallback, once."""

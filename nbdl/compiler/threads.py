@@ -44,6 +44,7 @@ def _available(root: Path = Path("/")) -> int:
 
 class _Setting:
     count = _available()
+    chosen = bool(os.environ.get("OMP_NUM_THREADS"))
 
 
 setting = _Setting()
@@ -61,4 +62,10 @@ def set_num_threads(count: int, /) -> None:
 
     count = operator.index(count)
     threadpool_limits(count, user_api="blas")
-    setting.count = count
+    setting.count, setting.chosen = count, True
+
+
+def share_cores(ranks: int) -> None:
+    """Keep to this process's share of the cores that `ranks` processes have, unless the user has chosen."""
+    if not setting.chosen:
+        set_num_threads(max(1, setting.count // ranks))

@@ -7,8 +7,11 @@ costs are rough estimates and not measurements, so that a seeded run takes the s
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
+from nbdl.compiler import memoir
 from nbdl.compiler.history import Entry
 from nbdl.compiler.tape import Tape, elements_of
 
@@ -29,11 +32,18 @@ def break_even(tape: Tape) -> int:
     return max(2, round(ops * COMPILING_AN_OP / (ops * RUNNING_AN_OP + elements * RUNNING_AN_ELEMENT)))
 
 
-class _Bet(NamedTuple):
-    entry: Entry
+@dataclass
+class _Bet:
+    entry: Entry | str
+    """For a program that is only remembered, its tape's digest."""
+    ops: int
     training: bool
     runs: int
     expiry: int
+
+    @property
+    def runs_left(self) -> int:
+        return self.runs - getattr(self.entry, "runs", 0)
 
 
 class Thrift:
@@ -44,11 +54,39 @@ class Thrift:
 
     def owe(self, entry: Entry, training: bool) -> None:
         runs = break_even(entry.tape)
-        self._bets.append(_Bet(entry, training, runs, self.clock + FORGIVEN_AFTER * max(runs, 16)))
+        expiry = self.clock + FORGIVEN_AFTER * max(runs, 16)
+        self._bets.append(_Bet(entry, len(entry.tape.forms), training, runs, expiry))
+
+    def memoir(self) -> list[Any]:
+        return [
+            self.clock,
+            *(
+                (
+                    memoir.digest(getattr(bet.entry, "tape", bet.entry)),
+                    bet.ops,
+                    bet.training,
+                    bet.runs_left,
+                    bet.expiry,
+                )
+                for bet in self._bets
+            ),
+        ]
+
+    def remember(self, saved: list[Any], entries: Iterable[Entry]) -> None:
+        self.clock, self._bets = saved[0], [_Bet(*fields) for fields in saved[1:]]
+        for entry in entries:
+            self.take_over(entry)
+
+    def take_over(self, entry: Entry) -> None:
+        """A remembered bet on this program's tape is on the program now."""
+        name = memoir.digest(entry.tape)
+        for bet in self._bets:
+            if bet.entry == name:
+                bet.entry, bet.runs = entry, bet.runs + entry.runs
 
     def sightings_needed(self, tape: Tape, training: bool, patience: int) -> int:
         """`patience` grows when programs are evicted, since then not even the surest have paid."""
-        self._bets = [bet for bet in self._bets if bet.entry.runs < bet.runs and self.clock < bet.expiry]
-        owed = [len(bet.entry.tape.forms) for bet in self._bets if bet.training == training]
+        self._bets = [bet for bet in self._bets if bet.runs_left > 0 and self.clock < bet.expiry]
+        owed = [bet.ops for bet in self._bets if bet.training == training]
         needed = 4 ** max(0, len(owed) + 1 - FREE_STEPS) if training else FIRST_SIGHTINGS + 2 * sum(owed)
         return min(needed, break_even(tape)) * patience

@@ -50,6 +50,9 @@ class Recorder(Protocol):
     def flush(self) -> None:
         """Run what has been recorded."""
 
+    def before_exchange(self) -> None:
+        """Run what has been recorded, since tensors are about to go to other ranks, which no tape repeats."""
+
     def before_reading(self) -> None:
         """Called before Python looks at any tensor's values."""
 

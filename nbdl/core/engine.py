@@ -26,6 +26,9 @@ from nbdl.core.tensors import Tensor, over
 from nbdl.core.values import Form, Value, value_of
 from nbdl.ops import Kind, Op, half, views
 
+finishers: tuple[Callable[[Sequence[Node]], None], ...] = ()
+"""Called with the nodes of each `backward()` once its gradients are in place: data parallel models."""
+
 
 @functools.lru_cache(64)
 def _in_order(steps: Steps, roots: int) -> list[Any]:
@@ -221,6 +224,8 @@ def run_backward(
     release.after_backward(context, plan.nodes, plan.leaves, retain, site)
     if events.observers:
         report.publish(context, site, outputs[0], plan.owners, results[count:], wanting)
+    for finish in finishers:
+        finish(plan.nodes)
     if plan.hooked:
         stepwise.after_accumulation(receivers, create_graph)
     if context.journal is not None:

@@ -148,7 +148,7 @@ class DataLoader(Generic[T_co]):
             indices = self._indices()
             # PyTorch draws a seed for its workers here, even when it has none.
             draw_seed(self.generator)
-            return _Pass(self, fetcher.stream() if indices is None else map(fetcher.at, indices))
+            return _Pass(self, fetcher.stream() if indices is None else map(fetcher.at, indices), indices)
 
     def _indices(self) -> Iterator[Any] | None:
         if isinstance(self.dataset, IterableDataset):
@@ -170,9 +170,13 @@ class DataLoader(Generic[T_co]):
 class _Pass:
     """One pass over a loader. Unlike a generator it has a length, and can go on after a sample has failed."""
 
-    def __init__(self, loader: DataLoader[Any], batches: Iterator[Any]) -> None:
+    def __init__(
+        self, loader: DataLoader[Any], batches: Iterator[Any], indices: Iterator[Any] | None = None
+    ) -> None:
         self._loader = loader
         self._batches = batches
+        self.skippable = batches if indices is None else indices
+        """Taking an item from this passes over a batch, if possible without loading it."""
 
     def __iter__(self) -> Self:
         return self

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from nbdl import core
+from nbdl import core, distributed
 from nbdl.base.errors import error
 from nbdl.core import Generator
 
@@ -154,7 +154,7 @@ class WeightedRandomSampler(Sampler[int]):
 
 
 class DistributedSampler(Sampler[int]):
-    """One of `num_replicas` equal shares of a dataset. Call `set_epoch` for a new shuffle."""
+    """One of `num_replicas` equal shares of a dataset, by default this rank's. `set_epoch` reshuffles."""
 
     def __init__(
         self,
@@ -165,10 +165,11 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if num_replicas is None or rank is None:
-            raise error(
-                ValueError, "DistributedSampler: there is no process group", "pass num_replicas and rank"
-            )
+        if (num_replicas is None or rank is None) and not distributed.is_initialized():
+            fix = "pass num_replicas and rank, or call distributed.init_process_group() first"
+            raise error(ValueError, "DistributedSampler: there is no process group", fix)
+        num_replicas = distributed.get_world_size() if num_replicas is None else num_replicas
+        rank = distributed.get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise error(ValueError, f"DistributedSampler: expected a rank below {num_replicas}, got {rank}")
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank

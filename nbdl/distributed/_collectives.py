@@ -1,0 +1,322 @@
+"""Collective calls on tensors. They write their results in place, outside autograd, as PyTorch's do."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from nbdl.base.context import local
+from nbdl.base.errors import error
+from nbdl.core.tensors import Tensor
+from nbdl.distributed._channel import raw
+from nbdl.distributed._groups import ProcessGroup, member_of, place_in
+from nbdl.distributed._memory import described, read, settle, writing
+
+
+class ReduceOp(enum.Enum):
+    SUM, AVG, PRODUCT, MIN, MAX = "SUM", "AVG", "PROD", "MIN", "MAX"
+    BAND, BOR, BXOR = "BAND", "BOR", "BXOR"
+
+
+class Work:
+    """What a call with `async_op=True` gives, which has finished by then, and what `isend` and `irecv` do."""
+
+    def __init__(self, poll: Callable[[bool], bool] = lambda block: True) -> None:
+        self._poll = poll
+
+    def is_completed(self) -> bool:
+        return self._poll(False)
+
+    def wait(self) -> bool:
+        return self._poll(True)
+
+
+def _done(async_op: bool) -> Work | None:
+    return Work() if async_op else None
+
+
+def _check_op(name: str, op: ReduceOp, tensor: Tensor) -> str:
+    what = described(name, tensor)
+    if not isinstance(op, ReduceOp):
+        raise error(TypeError, f"{name}: expected a ReduceOp, such as ReduceOp.SUM, got {op!r}")
+    if op.name.startswith("B") if tensor.is_floating_point() else op is ReduceOp.AVG:
+        raise error(TypeError, f"{name}: ReduceOp.{op.name} does not apply to a tensor of {tensor.dtype}")
+    return f"{name}({what}, {op.name})"
+
+
+def _combine(group: ProcessGroup, array: np.ndarray, op: ReduceOp) -> None:
+    if op is ReduceOp.AVG:  # first, so that 16-bit floats do not overflow
+        local.context.quietly(np.divide, array, group.size(), array)
+    group._channel.reduce([array], "SUM" if op is ReduceOp.AVG else op.value)
+
+
+def _one_each(name: str, group: ProcessGroup, tensors: Any) -> Sequence[Tensor]:
+    if not isinstance(tensors, list | tuple) or len(tensors) != group.size():
+        got = f"{len(tensors)}" if isinstance(tensors, list | tuple) else type(tensors).__name__
+        raise error(ValueError, f"{name}: expected a list of {group.size()} tensors, one a rank, got {got}")
+    for tensor in tensors:
+        described(name, tensor)
+    return tensors
+
+
+def _check_multiple(name: str, group: ProcessGroup, whole: Tensor, part: Tensor) -> None:
+    texts = described(name, whole), described(name, part)
+    if whole.dtype != part.dtype or whole.numel() != group.size() * part.numel():
+        raise error(ValueError, f"{name}: expected {texts[0]} to hold {group.size()} times {texts[1]}")
+
+
+def _deal(
+    name: str, group: ProcessGroup, sent: Sequence[Tensor | None], into: Sequence[Tensor | None]
+) -> None:
+    """Send each rank its tensor, if any, and store what each sends here."""
+    channel = group._channel
+    parts = [b"" if each is None else raw(read(each)) for each in sent]
+    # A part starts with its dtype and size, which need not be the same for all.
+    found = channel.deal([_label(each) + bytes(part) for each, part in zip(sent, parts, strict=True)])
+    for rank, tensor, data in zip(group._members, into, found, strict=True):
+        if tensor is not None:
+            label = _label(tensor)
+            if (came := data[: len(label)].tobytes()) != label:
+                message = f"{name}: expected {label.decode().strip()} from rank {rank}"
+                raise error(ValueError, f"{message}, got {came.decode().strip()}")
+            with writing([tensor]) as (array,):
+                raw(array)[...] = data[len(label) :]
+
+
+def _label(tensor: Tensor | None) -> bytes:
+    return b"" if tensor is None else f"{tensor.numel()} of {tensor._data.dtype.name}".ljust(32).encode()
+
+
+def _only(group: ProcessGroup, place: int, tensor: Tensor) -> list[Tensor | None]:
+    return [tensor if rank == place else None for rank in range(group.size())]
+
+
+def barrier(group: Any = None, async_op: bool = False, device_ids: Any = None) -> Work | None:
+    """Wait until every rank has come here."""
+    if (found := member_of(group)) is None:
+        return None
+    settle()
+    found._channel.agree("barrier")
+    return _done(async_op)
+
+
+def monitored_barrier(
+    group: Any = None, timeout: timedelta | None = None, wait_all_ranks: bool = False
+) -> None:
+    """A barrier with a timeout of its own."""
+    channel = getattr(member_of(group), "_channel", None)
+    usual = getattr(channel, "timeout", None)
+    if usual is None or timeout is None:
+        barrier(group)
+        return
+    vars(channel)["timeout"] = timeout.total_seconds()
+    try:
+        barrier(group)
+    finally:
+        vars(channel)["timeout"] = usual
+
+
+def all_reduce(
+    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Any = None, async_op: bool = False
+) -> Work | None:
+    """Give every rank's tensor the sum of all, or what else `op` makes of them."""
+    if (found := member_of(group)) is None:
+        return None
+    what = _check_op("all_reduce", op, tensor)
+    with writing([tensor]) as (array,):
+        found._channel.agree(what)
+        _combine(found, array, op)
+    return _done(async_op)
+
+
+def reduce(
+    tensor: Tensor,
+    dst: int | None = None,
+    op: ReduceOp = ReduceOp.SUM,
+    group: Any = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> Work | None:
+    """As `all_reduce`, but only the tensor of rank `dst` changes."""
+    if (found := member_of(group)) is None:
+        return None
+    what, root = _check_op("reduce", op, tensor), place_in(found, dst, group_dst)
+    total = read(tensor).copy()
+    found._channel.agree(f"{what} to rank {found._members[root]}")
+    _combine(found, total, op)
+    if found.rank() == root:
+        with writing([tensor]) as (array,):
+            array[...] = total
+    return _done(async_op)
+
+
+def broadcast(
+    tensor: Tensor,
+    src: int | None = None,
+    group: Any = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> Work | None:
+    """Give every rank's tensor the values that it has on rank `src`."""
+    if (found := member_of(group)) is None:
+        return None
+    what, root = described("broadcast", tensor), place_in(found, src, group_src)
+    values = read(tensor)
+    found._channel.agree(f"broadcast({what}) from rank {found._members[root]}")
+    if found.rank() == root:
+        found._channel.broadcast([values], root)
+    else:
+        with writing([tensor]) as arrays:
+            found._channel.broadcast(arrays, root)
+    return _done(async_op)
+
+
+def all_gather(
+    tensor_list: list[Tensor], tensor: Tensor, group: Any = None, async_op: bool = False
+) -> Work | None:
+    """Fill the list with every rank's tensor. Their sizes may differ."""
+    if (found := member_of(group)) is None:
+        return None
+    described("all_gather", tensor)
+    into = _one_each("all_gather", found, tensor_list)
+    settle()
+    found._channel.agree("all_gather")
+    _deal("all_gather", found, [tensor] * found.size(), into)
+    return _done(async_op)
+
+
+def all_gather_into_tensor(
+    output_tensor: Tensor, input_tensor: Tensor, group: Any = None, async_op: bool = False
+) -> Work | None:
+    """Fill the output with every rank's input, stacked or joined along the first dimension."""
+    if (found := member_of(group)) is None:
+        return None
+    name = "all_gather_into_tensor"
+    _check_multiple(name, found, output_tensor, input_tensor)
+    with writing([output_tensor]) as (array,):
+        found._channel.agree(f"{name}({described(name, input_tensor)})")
+        array[...] = found._channel.gather(read(input_tensor)).reshape(array.shape)
+    return _done(async_op)
+
+
+def gather(
+    tensor: Tensor,
+    gather_list: list[Tensor] | None = None,
+    dst: int | None = None,
+    group: Any = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> Work | None:
+    """Fill the list of rank `dst`, by default 0, with every rank's tensor."""
+    if (found := member_of(group)) is None:
+        return None
+    described("gather", tensor)
+    root = place_in(found, dst, group_dst, 0)
+    into = _one_each("gather", found, gather_list) if found.rank() == root else [None] * found.size()
+    settle()
+    found._channel.agree(f"gather to rank {found._members[root]}")
+    _deal("gather", found, _only(found, root, tensor), into)
+    return _done(async_op)
+
+
+def scatter(
+    tensor: Tensor,
+    scatter_list: list[Tensor] | None = None,
+    src: int | None = None,
+    group: Any = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> Work | None:
+    """Give every rank's tensor its item of the list of rank `src`, by default 0."""
+    if (found := member_of(group)) is None:
+        return None
+    described("scatter", tensor)
+    root = place_in(found, src, group_src, 0)
+    sent = _one_each("scatter", found, scatter_list) if found.rank() == root else [None] * found.size()
+    settle()
+    found._channel.agree(f"scatter from rank {found._members[root]}")
+    _deal("scatter", found, sent, _only(found, root, tensor))
+    return _done(async_op)
+
+
+def _reduce_scatter(
+    what: str, group: ProcessGroup, output: Tensor, parts: Sequence[Tensor], op: ReduceOp
+) -> None:
+    total = np.concatenate([read(part).reshape(-1) for part in parts])
+    with writing([output]) as (array,):
+        group._channel.agree(what)
+        _combine(group, total, op)
+        array[...] = total.reshape(group.size(), *array.shape)[group.rank()]
+
+
+def reduce_scatter(
+    output: Tensor,
+    input_list: list[Tensor],
+    op: ReduceOp = ReduceOp.SUM,
+    group: Any = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Give the output of rank i the sum of item i of every rank's list."""
+    if (found := member_of(group)) is None:
+        return None
+    name = "reduce_scatter"
+    what = _check_op(name, op, output)
+    for part in _one_each(name, found, input_list):
+        if (got := described(name, part)) != described(name, output):
+            raise error(ValueError, f"{name}: expected tensors of {described(name, output)}, got {got}")
+    _reduce_scatter(what, found, output, input_list, op)
+    return _done(async_op)
+
+
+def reduce_scatter_tensor(
+    output: Tensor, input: Tensor, op: ReduceOp = ReduceOp.SUM, group: Any = None, async_op: bool = False
+) -> Work | None:
+    """As `reduce_scatter`, with the list stacked or joined along the first dimension."""
+    if (found := member_of(group)) is None:
+        return None
+    _check_multiple("reduce_scatter_tensor", found, input, output)
+    _reduce_scatter(_check_op("reduce_scatter_tensor", op, output), found, output, [input], op)
+    return _done(async_op)
+
+
+def all_to_all(
+    output_tensor_list: list[Tensor],
+    input_tensor_list: list[Tensor],
+    group: Any = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Item j of the inputs of rank i becomes item i of the outputs of rank j."""
+    if (found := member_of(group)) is None:
+        return None
+    sent, into = (_one_each("all_to_all", found, each) for each in (input_tensor_list, output_tensor_list))
+    settle()
+    found._channel.agree("all_to_all")
+    _deal("all_to_all", found, sent, into)
+    return _done(async_op)
+
+
+def all_to_all_single(
+    output: Tensor,
+    input: Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: Any = None,
+    async_op: bool = False,
+) -> Work | None:
+    """As `all_to_all`, on pieces along the first dimension, which are equal unless their sizes are given."""
+    if (found := member_of(group)) is None:
+        return None
+
+    def pieces(tensor: Tensor, sizes: Sequence[int] | None) -> list[Tensor]:
+        what = described("all_to_all_single", tensor)
+        if not sizes and len(tensor) % found.size():
+            raise error(
+                ValueError, f"all_to_all_single: {what} does not split into {found.size()} equal pieces"
+            )
+        return list(tensor.detach().split(list(sizes or [len(tensor) // found.size()] * found.size())))
+
+    return all_to_all(pieces(output, output_split_sizes), pieces(input, input_split_sizes), group, async_op)

@@ -1,0 +1,5 @@
+"""Long runs: `nbdl.Run`."""
+
+from nbdl.runs.run import Run
+
+__all__ = ["Run"]

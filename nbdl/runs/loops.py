@@ -1,0 +1,84 @@
+"""One loop of a run, and finding its place again."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from nbdl.base.errors import error, warn
+from nbdl.base.sites import RawSite, here
+from nbdl.core.deferred import unrecorded
+from nbdl.data.loader import DataLoader, _Pass
+
+T = TypeVar("T")
+END: Any = object()
+
+
+@dataclass(eq=False)
+class Loop:
+    unit: str
+    """Either "epoch" or "step"."""
+    items: Iterable[Any]
+    site: RawSite | None
+    wrapped: bool
+    """Whether something like `enumerate` stands between it and the `for`."""
+    done: int = 0
+    random_at_start: Any = None
+    random_at_round: Any = None
+    """Kept for an epoch, whose statements before its steps run again when those are resumed."""
+    has_steps: bool = False
+
+    @property
+    def total(self) -> int | None:
+        try:
+            return len(self.items)  # type: ignore[arg-type]
+        except TypeError:
+            return None
+
+    def iterator(self) -> Iterator[Any]:
+        """The items from where the loop stands."""
+        iterator = iter(self.items)
+        if self.done:
+            if self.wrapped:
+                warn(
+                    f"Run: whatever counts or pairs these {self.unit}s starts afresh, although {self.done} "
+                    f"are skipped; put it inside, as in run.{self.unit}s(enumerate(items))"
+                )
+            with unrecorded():
+                deque(islice(iterator.skippable if isinstance(iterator, _Pass) else iterator, self.done), 0)
+        return iterator
+
+    def check_resumable(self) -> None:
+        if isinstance(self.items, DataLoader) and (self.items.persistent_workers or not self.items.in_order):
+            warn("Run: a loader with persistent_workers=True or in_order=False does not resume bit for bit")
+
+
+class Rounds(Generic[T]):
+    """What `Run.epochs` and `Run.steps` give: the items, with the run's work between them."""
+
+    def __init__(self, unit: str, items: Any, drive: Callable[[Loop], Iterator[T]]) -> None:
+        if isinstance(items, int | np.integer):
+            items = range(items)
+        elif not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
+            message = (
+                f"Run.{unit}s: expected a count or something to iterate over, got {type(items).__name__}"
+            )
+            raise error(TypeError, message)
+        self._unit, self._items, self._drive = unit, items, drive
+
+    def __len__(self) -> int:
+        if not isinstance(self._items, Sized):
+            raise TypeError(f"these {self._unit}s have no length")
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[T]:
+        caller = sys._getframe(1)
+        wrapped = "CALL" in dis.opname[caller.f_code.co_code[caller.f_lasti]]
+        return self._drive(Loop(self._unit, self._items, here(), wrapped))

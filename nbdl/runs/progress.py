@@ -1,0 +1,61 @@
+"""One bar in a terminal or a notebook, and a line now and then in a log."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from nbdl.distributed._launcher import OURS
+
+SECONDS_BETWEEN_LINES = 30.0
+_MOST_SHOWN = 4
+
+
+def _is_live() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules or os.environ.get(OURS) == "terminal"
+
+
+class Progress:
+    def __init__(self, shown: bool) -> None:
+        self._shown, self._live = shown, shown and _is_live()
+        self._bar: Any = None
+        self._label, self._last = "", time.monotonic()
+
+    def show(self, label: str, unit: str, done: int, total: int | None, latest: Mapping[str, Any]) -> None:
+        now = time.monotonic()
+        fresh = self._live and (self._bar is None or label != self._label)
+        if not self._shown or not (
+            fresh or now - self._last >= (0.1 if self._live else SECONDS_BETWEEN_LINES)
+        ):
+            return
+        self._last = now
+        numbers = ", ".join(f"{name} {value:.4g}" for name, value in list(latest.items())[:_MOST_SHOWN])
+        if not self._live:
+            count = f"{unit} {done}" + (f"/{total}" if total else "")
+            print(", ".join(filter(None, (label, count, numbers))), file=sys.stderr, flush=True)
+        elif fresh:
+            from tqdm.auto import tqdm
+
+            self.clear()
+            self._label = label
+            self._bar = tqdm(
+                desc=label,
+                total=total,
+                initial=done,
+                unit=unit,
+                leave=False,
+                postfix=numbers,
+                mininterval=0,
+                miniters=1,
+            )
+        else:
+            self._bar.set_postfix_str(numbers, refresh=False)
+            self._bar.update(done - self._bar.n)
+
+    def clear(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

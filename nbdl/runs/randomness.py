@@ -1,0 +1,98 @@
+"""The state of every random generator that a run may draw from."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nbdl.base.errors import warn
+from nbdl.core import Generator, default_generator
+
+GENERATORS = (Generator, np.random.Generator, np.random.RandomState, random.Random)
+_FOUND = frozenset(GENERATORS[:3])
+"""Python's own are left out, because libraries draw the names of files from theirs."""
+_NAME_IT = "name it in the run's state, as in {'model': model, 'rng': rng}"
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {name: _plain(part) for name, part in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def _get(generator: Any) -> Any:
+    if isinstance(generator, Generator):
+        return generator.get_state()
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if hasattr(generator, "get_state"):
+        return generator.get_state(legacy=False)
+    version, words, spare = generator.getstate()
+    return version, np.array(words, np.uint32), spare
+
+
+def _set(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        generator.setstate((state[0], tuple(state[1].tolist()), state[2]))
+
+
+def _digest(state: Any) -> str:
+    text = repr(_plain(state) if isinstance(state, dict) else state.tolist())
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+class Randomness:
+    """The global generators, those that the run was given, and any others that exist when it begins.
+
+    One that nobody named, such as a loader's, is known by the state that it has then, which the same script
+    gives it again.
+    """
+
+    def __init__(self, named: Mapping[str, Any]) -> None:
+        self._named = {"nbdl": default_generator, "numpy": np.random, "python": random}
+        self._named |= {f"state {name}": each for name, each in named.items()}
+        self._found: dict[str, tuple[Any, Any]] = {}
+        """Each with its first state, by that state's digest and a count."""
+
+    def search(self) -> None:
+        known = {id(each) for each in (*self._named.values(), *(each for each, _ in self._found.values()))}
+        known.add(id(vars(np.random.mtrand)["_rand"]))
+        for each in [each for each in gc.get_objects() if type(each) in _FOUND and id(each) not in known]:
+            digest = _digest(first := _get(each))
+            twins = sum(key.startswith(digest) for key in self._found)
+            self._found[f"{digest} {twins}"] = each, first
+
+    def capture(self) -> dict[str, Any]:
+        states = {name: _get(each) for name, each in self._named.items()}
+        for key, (each, _) in self._found.items():
+            if not key.startswith(_digest(state := _get(each))):
+                states[key] = state
+        return states
+
+    def check(self, states: Mapping[str, Any]) -> None:
+        """Warn if `restore` cannot tell whose these states are."""
+        for key in states.keys() - self._named.keys():
+            if key not in self._found:
+                problem = "this run has a generator of the checkpoint's in another state, or not at all"
+            elif f"{key.split()[0]} 1" in self._found:
+                problem = "two generators start from the same seed, and cannot be told apart"
+            else:
+                continue
+            warn(f"Run: the random numbers may not go on as they would have: {problem}; {_NAME_IT}")
+            return
+
+    def restore(self, states: Mapping[str, Any]) -> None:
+        for name, each in self._named.items():
+            if name in states:
+                _set(each, states[name])
+        for key, (each, first) in self._found.items():
+            _set(each, states.get(key, first))
