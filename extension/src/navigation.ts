@@ -20,7 +20,7 @@ export async function jump(app: JupyterFrontEnd, notebook: NotebookPanel, source
   }
   const before = cell.sharedModel.getSource().split('\n').slice(0, source.line);
   const start = before.join('\n').length - before[before.length - 1].length;
-  app.shell.activateById(notebook.id);
+  await bringForward(app, notebook);
   await reveal(notebook.content, rangeIn(cell, source) ?? { cell, from: start, to: start });
 }
 
@@ -36,7 +36,7 @@ export async function step(app: JupyterFrontEnd, notebook: NotebookPanel, ranges
   };
   const next = ordered.find(beyond) ?? ordered[0];
   if (next) {
-    app.shell.activateById(notebook.id);
+    await bringForward(app, notebook);
     await reveal(notebook.content, next);
   }
 }
@@ -56,6 +56,16 @@ export async function openFile(app: JupyterFrontEnd, path: string | null, source
     editor.setCursorPosition(position);
     editor.revealPosition(position);
     editor.focus();
+  }
+}
+
+/** Activating a notebook moves the focus to its cell a little later, which would take it from the editor. */
+async function bringForward(app: JupyterFrontEnd, notebook: NotebookPanel): Promise<void> {
+  if (!notebook.isVisible) {
+    app.shell.activateById(notebook.id);
+    for (let frames = 0; frames < 3; frames++) {
+      await new Promise(requestAnimationFrame);
+    }
   }
 }
 

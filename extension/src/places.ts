@@ -1,6 +1,8 @@
 /** Finding, in a notebook as it is now, a place that the kernel saw in it. */
 
+import { EditorView } from '@codemirror/view';
 import { ICellModel, ICodeCellModel } from '@jupyterlab/cells';
+import { CodeMirrorEditor } from '@jupyterlab/codemirror';
 import { INotebookModel, Notebook } from '@jupyterlab/notebook';
 
 import { Spot, unitsBefore } from './view/problems';
@@ -69,6 +71,8 @@ export async function reveal(notebook: Notebook, range: Range): Promise<void> {
     notebook.mode = 'edit';
     editor.focus();
     editor.setSelection({ start: end, end: start });
-    editor.revealPosition(start);
+    // The margin leaves room for the message under the line.
+    const effects = EditorView.scrollIntoView(range.from, { yMargin: 100 });
+    (editor as CodeMirrorEditor).editor.dispatch({ effects });
   }
 }

@@ -13,9 +13,10 @@ from types import ModuleType, TracebackType
 
 from nbdl.base.sites import own_files
 from nbdl.cli import ranks
+from nbdl.distributed import _launcher
 
 
-def run(argv: Sequence[str], alias: str | None, hybrid: bool) -> int:
+def run(argv: Sequence[str], alias: str | None, hybrid: bool, record: str | None = None) -> int:
     """Run the script `argv[0]` as `__main__`, and return its exit code."""
     path = os.path.abspath(argv[0])
     try:
@@ -26,6 +27,11 @@ def run(argv: Sequence[str], alias: str | None, hybrid: bool) -> int:
         return 2
     script = ModuleType("__main__")
     vars(script).update(__file__=path, __builtins__=builtins, __loader__=SourceFileLoader("__main__", path))
+    try:
+        recording = _recording(record, argv, script)
+    except OSError as failure:
+        print(f"nbdl run: cannot record to {record!r}: {failure.strerror}", file=sys.stderr)
+        return 2
     # Left in place afterwards, for the script's threads and exit handlers.
     sys.modules["__main__"], sys.argv = script, list(argv)
     try:
@@ -34,7 +40,7 @@ def run(argv: Sequence[str], alias: str | None, hybrid: bool) -> int:
         block = importlib.import_module("nbdl.compiler").hybrid() if hybrid else contextlib.nullcontext()
         if not sys.flags.safe_path:
             sys.path[0] = os.path.dirname(os.path.realpath(path))
-        with block:
+        with recording, block:
             exec(compile(source, path, "exec", dont_inherit=True), vars(script))
     except SystemExit as how:
         ranks.ended(how)
@@ -45,6 +51,17 @@ def run(argv: Sequence[str], alias: str | None, hybrid: bool) -> int:
         return 130 if isinstance(failure, KeyboardInterrupt) else 1
     ranks.ended(None)
     return 0
+
+
+def _recording(
+    path: str | None, argv: Sequence[str], script: ModuleType
+) -> contextlib.AbstractContextManager[None]:
+    place = _launcher.place()
+    if path is None or (place is not None and place.rank != 0):
+        return contextlib.nullcontext()
+    from nbdl.notebook.record import Record
+
+    return Record(path, argv, lambda: vars(script))
 
 
 def _users_frames(failure: BaseException) -> TracebackType | None:

@@ -71,9 +71,6 @@ class Problems:
         self._entries: list[_Entry] = []
         self._cell: Cell | None = None
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def cell_started(self, cell: Cell) -> None:
         """What the cell's last run found goes: this run finds it again if it is still there."""
         self._cell = cell

@@ -113,6 +113,29 @@ class Lab:
         self.page.goto(f"{self.server.url}{path}?token={self.server.token}")
         self.wait_for_kernel()
 
+    def open(self, *sources):
+        """Open a new notebook in this page, which is much quicker than `visit`."""
+        name = self.server.write_notebook(*sources)
+        self.switch_to(name)
+        self.wait_for_kernel()
+        return name
+
+    def switch_to(self, name):
+        self.command("docmanager:open", path=name)
+        self.page.wait_for_function(
+            "name => jupyterapp.shell.currentWidget?.context?.path === name", arg=name
+        )
+
+    def close_all(self):
+        self.page.evaluate(
+            """async () => {
+                for (const widget of [...jupyterapp.shell.widgets('main')].filter(each => each.context)) {
+                    widget.dispose();
+                }
+                await jupyterapp.serviceManager.sessions.shutdownAll();
+            }"""
+        )
+
     def wait_for_kernel(self):
         self.page.wait_for_function(
             """() => {
@@ -133,6 +156,21 @@ class Lab:
             "index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index; }", index
         )
         self.command("notebook:run-cell")
+
+    def run_to_end(self, *indices):
+        """Run cells one after another, whether or not they fail."""
+        self.page.evaluate(
+            """async indices => {
+                for (const index of indices) {
+                    jupyterapp.shell.currentWidget.content.activeCellIndex = index;
+                    await jupyterapp.commands.execute('notebook:run-cell');
+                }
+            }""",
+            indices,
+        )
+
+    def cell(self, index):
+        return self.notebook.locator(f'.jp-Cell[data-windowed-list-index="{index}"]')
 
     def wait_for_output(self, pattern):
         """The first match of `pattern` in the notebook's outputs, including those scrolled out of sight."""
