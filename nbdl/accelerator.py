@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nbdl.base.devices import no_device
+from nbdl.base.devices import need_gpu
 
 __all__ = ["current_accelerator", "device_count", "is_available", "synchronize"]
 
@@ -20,4 +20,4 @@ def current_accelerator(check_available: bool = False) -> None:
 
 
 def synchronize(device: Any = None, /) -> None:
-    raise no_device("accelerator.synchronize")
+    need_gpu("accelerator.synchronize")

@@ -1,18 +1,24 @@
-"""Where a tensor's memory is. The CPU is the only back end."""
+"""Where a tensor's memory is: on the CPU, or on one of the GPUs."""
 
 from __future__ import annotations
 
+import functools
 import re
+from typing import Any
 
+from nbdl.base import gpu
 from nbdl.base.errors import error
 
 
 class device:
-    """A place for tensors, named as in PyTorch: "cpu", "cuda:0". Naming one does not need it to exist."""
+    """A place for tensors, named as in PyTorch: "cpu", "cuda:0". Naming one does not need it to exist.
+
+    Inside `with device:` it is where new tensors are made.
+    """
 
     __slots__ = ("index", "type")
     type: str
-    index: int | None
+    index: Any
 
     def __init__(self, type: str | int | device, index: int | None = None) -> None:
         type = f"cuda:{type}" if isinstance(type, int) else type
@@ -32,11 +38,11 @@ class device:
         return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
 
     def __enter__(self) -> device:
-        check_device(self)
+        default.outer.append(default.set(self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        default.device = default.outer.pop()
 
     def __hash__(self) -> int:
         return hash((self.type, self.index))
@@ -45,16 +51,64 @@ class device:
 CPU = device("cpu")
 
 
+@functools.cache
+def cuda(index: int) -> device:
+    """The one object for this GPU, so that tensors' devices can be compared with `is`."""
+    return device("cuda", index)
+
+
+class _Default:
+    def __init__(self) -> None:
+        self.device = CPU
+        """Where tensors go that are made without `device=`."""
+        self.outer: list[device] = []
+
+    def set(self, given: str | int | device | None) -> device:
+        """Returns the one before."""
+        before, self.device = self.device, CPU if given is None or resolve(given) is CPU else device(given)
+        return before
+
+
+default = _Default()
+
+
+def resolve(given: str | int | device | None) -> device:
+    """The value of a `device=` argument as `CPU` or `cuda(index)`. Raises if there is no such device."""
+    if given is None:
+        given = default.device
+    if given is CPU or given == "cpu":
+        return CPU
+    named = given if isinstance(given, device) else device(given)
+    if named.type == "cpu":
+        return CPU
+    refusal = f"device '{given}' is not available: nbdl runs on the CPU"
+    if named.type != "cuda":
+        raise error(RuntimeError, f"{refusal} and on NVIDIA GPUs", "use device='cpu'")
+    if problem := gpu.problem():
+        raise error(RuntimeError, f"{refusal} here, because {problem.missing}", problem.fix)
+    if named.index is None:
+        return cuda(gpu.current())
+    if not 0 <= named.index < (count := gpu.count()):
+        there = "there is only cuda:0" if count == 1 else f"the GPUs are cuda:0 to cuda:{count - 1}"
+        raise error(RuntimeError, f"device '{named}' is not available: {there}", "use device='cuda'")
+    return cuda(named.index)
+
+
+def of_array(array: Any) -> device:
+    return cuda(array.data.device_id) if array.__class__ is gpu.ndarray else CPU
+
+
 def check_device(given: str | device | None) -> None:
-    """Refuse a `device=` argument that names anything but the CPU."""
-    if given is None or given is CPU or given == "cpu":
-        return
-    if isinstance(given, int) or device(given).type != "cpu":
-        raise error(
-            RuntimeError, f"device '{given}' is not available: nbdl runs on the CPU", "use device='cpu'"
-        )
+    """For what exists on the CPU alone: refuse a `device=` argument that names anything else."""
+    if given is not None and resolve(given) is not CPU:
+        raise error(NotImplementedError, f"this is not supported on device '{given}'", "use device='cpu'")
 
 
-def no_device(name: str) -> RuntimeError:
+def need_gpu(name: str) -> None:
     """For a function that means nothing without a GPU."""
-    return error(RuntimeError, f"{name} needs a GPU: nbdl runs on the CPU", "call it only if is_available()")
+    if problem := gpu.problem():
+        raise error(
+            RuntimeError,
+            f"{name} needs a GPU: nbdl runs on the CPU here, because {problem.missing}",
+            "call it only if is_available()",
+        )

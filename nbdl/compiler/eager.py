@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.errors import FallbackWarning, warn
 from nbdl.compiler.graph import Unavailable, Unsupported
 from nbdl.compiler.program import Program, Workspace
@@ -85,6 +86,8 @@ def _compile(op: Op, arrays: Sequence[np.ndarray], attrs: tuple[Any, ...]) -> Pr
 def run(
     op: Op, arrays: Sequence[np.ndarray], attrs: tuple[Any, ...], layouts: Sequence[Layout] = ()
 ) -> list[np.ndarray] | None:
+    if gpu.cupy is not None and any(array.__class__ is gpu.ndarray for array in arrays):
+        return None
     if op is library.matmul or op is library.linear:
         return _product(op, *arrays)
     key, programs = (op, attrs, *(layouts or map(_layout, arrays))), _local.programs

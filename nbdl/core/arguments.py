@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nbdl.base import dtypes, formats
+from nbdl.base import dtypes, formats, gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error, warn
 from nbdl.core.inplace import assign, with_inplace
@@ -95,14 +95,19 @@ def factory(function: Function) -> Function:
     return wrapper
 
 
+def pinned(made: Tensor) -> Tensor:
+    """For `pin_memory=True`. That only speeds up copies to a GPU, so without one there is nothing to do."""
+    return made if gpu.problem() else made.detach().pin_memory().requires_grad_(made.requires_grad)
+
+
 def made_with(make: Function, name: str, args: Sequence[Any], options: dict[str, Any]) -> Tensor:
     if "layout" in options:
         formats.check_layout(name, options.pop("layout"))
-    options.pop("pin_memory", None)  # it only speeds up copies to a GPU
-    out = options.pop("out", None)
+    pin, out = options.pop("pin_memory", False), options.pop("out", None)
     if out is None:
-        return make(*args, **options)
+        return pinned(make(*args, **options)) if pin else make(*args, **options)
     options["dtype"] = options.get("dtype") or expect_tensor("out", out).dtype
+    options["device"] = options.get("device") or out.device
     tracked = options.pop("requires_grad", False)
     into(out, make(*args, **options))
     return out.requires_grad_() if tracked else out

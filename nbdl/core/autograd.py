@@ -10,7 +10,7 @@ from typing import Any
 
 from nbdl.base.context import local, structure
 from nbdl.base.errors import error, unsupported
-from nbdl.core import engine, stepwise
+from nbdl.core import engine, placing, stepwise
 from nbdl.core.deferred import on_failure
 from nbdl.core.dispatch import refresh
 from nbdl.core.node import Node, Storage, new_storage
@@ -53,7 +53,9 @@ def _seed(out: Tensor, seed: Tensor | None) -> Tensor | None:
             RuntimeError,
             f"Mismatch in shape: an output of {shape} was given a gradient of {seed._data.shape}",
         )
-    return seed.to(out.dtype)
+    if seed.device is not out.device and shape:
+        raise placing.apart("backward", out, seed)
+    return seed.to(out)
 
 
 def _seeds(outputs: list[Tensor], given: Any) -> list[Tensor | None]:
@@ -169,6 +171,8 @@ def _set_grad(self: Tensor, grad: Tensor | None) -> None:
     if grad is not None and (expect_tensor("grad", grad).shape != self.shape or grad.dtype != self.dtype):
         expected, got = (f"{tuple(each.shape)}, {each.dtype}" for each in (self, grad))
         raise error(RuntimeError, f"a tensor of {expected} cannot be given a gradient of {got}")
+    if grad is not None and grad.device is not self.device:
+        raise placing.apart("grad", self, grad)
     _get_grad(self)
     if grad is None:
         note("cleared", self)
@@ -184,7 +188,7 @@ def _get_data(self: Tensor) -> Tensor:
     """An alias whose writes autograd does not notice."""
     storage, unwatched = self._storage, new_storage()
     unwatched.exports = storage.exports = storage.exports if storage.exports != () else []
-    unwatched.readonly = storage.readonly
+    unwatched.readonly, unwatched.made_at = storage.readonly, placing.origin(storage)
     return cut_off("data", self, over(note("detach", self)._data, unwatched))
 
 

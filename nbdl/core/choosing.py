@@ -16,7 +16,7 @@ from nbdl.core.inplace import assign
 from nbdl.core.promotion import convert, expect_kind
 from nbdl.core.tensors import Tensor, expect_tensor, method
 from nbdl.ops import elementwise
-from nbdl.ops.spec import FLOAT64, Shape
+from nbdl.ops.spec import FLOAT64
 
 _COMPARED_AT_ONCE = 2**16
 """Up to so many pairs of a sample and a category, comparing them all is quicker than bisecting."""
@@ -40,8 +40,8 @@ def is_eager() -> bool:
     return context.recorder is None and context.later is None
 
 
-def _below(p: Any, shape: Shape, generator: Generator | None, like: Tensor | None = None) -> Tensor:
-    """True with probability `p`."""
+def _below(p: Any, input: Tensor, generator: Generator | None, like: Tensor | None = None) -> Tensor:
+    """For each element of `input`, True with probability `p`."""
     if isinstance(p, Tensor):
         kind = working(expect_kind("bernoulli", p, "f")._data.dtype)
         p = convert(p.detach(), kind)
@@ -50,7 +50,7 @@ def _below(p: Any, shape: Shape, generator: Generator | None, like: Tensor | Non
         kind = FLOAT64
     else:
         raise error(RuntimeError, f"bernoulli: expected p in [0, 1], got {p}")
-    return draw(shape, kind, generator, lambda stream, count: stream._uniform(count, kind), like) < p
+    return draw(input._data.shape, kind, input.device, generator, lambda g, n: g._uniform(n, kind), like) < p
 
 
 @method
@@ -58,8 +58,8 @@ def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None
 ) -> Tensor:
     """1 with the probability in `input`, or with `p` if that is given, and 0 otherwise."""
-    shape = expect_tensor("bernoulli", input)._data.shape
-    made = _below(input if p is None else p, shape, generator).to((input if out is None else out).dtype)
+    expect_tensor("bernoulli", input)
+    made = _below(input if p is None else p, input, generator).to((input if out is None else out).dtype)
     if input.requires_grad and out is None:
         made = made + input.sign() * 0  # part of the graph, as in PyTorch, for straight-through estimators
     return deliver(made, out)
@@ -67,7 +67,7 @@ def bernoulli(
 
 @method
 def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
-    return assign(self, _below(p, self._data.shape, generator, self).to(self.dtype))
+    return assign(self, _below(p, self, generator, self).to(self.dtype))
 
 
 @method
@@ -87,22 +87,26 @@ def multinomial(
     if num_samples <= 0 or (num_samples > shape[-1] and not replacement):
         message = f"multinomial: cannot draw {num_samples} samples from {shape[-1]} categories"
         raise error(RuntimeError, message, "pass replacement=True" if num_samples > 0 else "")
-    kind = working(input._data.dtype)
+    kind, device = working(input._data.dtype), input.device
     weights = convert(input.detach(), kind)
     _check_weights(weights)
     if replacement and num_samples > 1:
         bounds = weights.cumsum(-1)
-        points = draw((*shape[:-1], num_samples), FLOAT64, generator, lambda g, n: g._uniform(n, FLOAT64))
+        points = draw(
+            (*shape[:-1], num_samples), FLOAT64, device, generator, lambda g, n: g._uniform(n, FLOAT64)
+        )
         chosen = _count_below((bounds / bounds[..., -1:]).double(), points)
     else:
         # A race: each category waits for a time that is exponential at its weight's rate.
-        speeds = weights / draw(shape, kind, generator, lambda g, n: -np.log1p(-g._uniform(n, FLOAT64)))
+        speeds = weights / draw(
+            shape, kind, device, generator, lambda g, n: -np.log1p(-g._uniform(n, FLOAT64))
+        )
         chosen = speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples).indices
     return deliver(chosen, out)
 
 
 def _check_weights(weights: Tensor) -> None:
-    if is_eager() and weights.numel():
+    if is_eager() and weights.numel() and weights.is_cpu:
         peaks = (array := weights._values()).max(-1)
         if array.min() >= 0 and peaks.min() > 0 and peaks.max() < np.inf:
             return

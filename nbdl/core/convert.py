@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import devices, dtypes, formats
+from nbdl.base import devices, dtypes, formats, gpu
 from nbdl.base.errors import error
 from nbdl.core.dispatch import apply
 from nbdl.core.interop import from_dlpack, to_dlpack
+from nbdl.core.moving import move
 from nbdl.core.printing import set_printoptions
 from nbdl.core.tensors import Tensor, expect_tensor, method, wrap
 from nbdl.ops import elementwise
@@ -21,7 +22,6 @@ __all__ = [
     "is_floating_point",
     "is_tensor",
     "numel",
-    "set_default_tensor_type",
     "set_printoptions",
     "to_dlpack",
 ]
@@ -62,19 +62,23 @@ def to(
     for given in where:
         if isinstance(given, bool):
             flags += 1
-            copy = given if flags == 2 else copy
+            non_blocking, copy = (given, copy) if flags == 1 else (non_blocking, given)
         elif isinstance(given, Tensor):
-            dtype = given.dtype
+            dtype, device = given.dtype, given.device
         elif isinstance(given, dtypes.dtype | type):
             dtype = given
         elif isinstance(given, str | int | devices.device):
             device = given
         elif given is not None:
             raise error(TypeError, f"to: expected a dtype, a device or a tensor, got {given!r}")
-    devices.check_device(device)
     if memory_format is not None:
         formats.check_format("to", memory_format, self.ndim)
     kind = self._data.dtype if dtype is None else dtypes.as_dtype(dtype)._numpy
+    if device is not None and (there := devices.resolve(device)) is not self._data.layout.device:
+        # The GPU converts, since it is the faster, and may still be writing to a copy on the CPU.
+        if there is devices.CPU:
+            return move(to(self, dtype=dtype), there, non_blocking)
+        self, copy = move(self, there, non_blocking), False
     return self if kind == self._data.dtype and not copy else apply(elementwise.cast, (self,), (kind,))
 
 
@@ -101,26 +105,6 @@ _CASTS = {
 }
 for _name, _dtype in _CASTS.items():
     _add_cast(_name, _dtype)
-_LEGACY = {f"{name.title().replace('Bf', 'BF')}Tensor": dtype for name, dtype in _CASTS.items()}
-
-
-def _legacy_dtype(given: Any) -> dtypes.dtype:
-    """The dtype that `FloatTensor` or "torch.FloatTensor" stands for."""
-    if given is Tensor or given in ("torch.Tensor", "nbdl.Tensor"):
-        return dtypes.default.floating
-    if not isinstance(given, str):
-        return _LEGACY.get(getattr(given, "__name__", "")) or dtypes.as_dtype(given)
-    package, _, name = given.rpartition(".")
-    if package.endswith(".cuda"):
-        devices.check_device("cuda")
-    if package not in ("torch", "nbdl") or name not in _LEGACY:
-        raise error(ValueError, f"invalid type: expected a name such as 'torch.FloatTensor', got {given!r}")
-    return _LEGACY[name]
-
-
-def set_default_tensor_type(t: Any, /) -> None:
-    """The older way to `set_default_dtype`."""
-    dtypes.set_default_dtype(_legacy_dtype(t))
 
 
 @method
@@ -128,30 +112,38 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
     return to(self, other)
 
 
-def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """This tensor as a dtype or a legacy type. With neither, its type's name, such as "torch.FloatTensor"."""
-    if dtype is None:
-        return next(f"torch.{name}" for name, each in _LEGACY.items() if each is self.dtype)
-    return to(self, dtype=_legacy_dtype(dtype))
-
-
-_type.__name__ = "type"
-method(_type)
-
-
 @method
 def cpu(self: Tensor, memory_format: formats.memory_format | None = None) -> Tensor:
-    return to(self, memory_format=memory_format)
+    return to(self, device=devices.CPU, memory_format=memory_format)
 
 
 @method
 def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
-    return to(self, device="cuda")
+    """This tensor on a GPU: the one named, or else its own, or else the current one."""
+    return to(self, device=gpu_named(device, self.device), non_blocking=non_blocking)
+
+
+def gpu_named(given: Any, otherwise: devices.device = devices.CPU) -> devices.device:
+    if given is None:
+        return devices.resolve("cuda" if otherwise is devices.CPU else otherwise)
+    if devices.device(given).type != "cuda":
+        raise error(RuntimeError, f"cuda: expected a GPU such as 0 or 'cuda:0', got {given!r}", "use .to()")
+    return devices.resolve(given)
 
 
 @method
 def pin_memory(self: Tensor, device: Any = None) -> Tensor:
-    raise error(RuntimeError, "pin_memory: there is no accelerator to pin memory for", "leave the call out")
+    """A copy in page-locked memory, from which `to("cuda", non_blocking=True)` does not wait."""
+    if problem := gpu.problem():
+        message = f"pin_memory: there is no accelerator to pin memory for, because {problem.missing}"
+        raise error(RuntimeError, message, "leave the call out")
+    if self.is_cuda:
+        raise error(RuntimeError, f"pin_memory: expected a tensor on the CPU, got one on {self.device}")
+    if self.is_pinned():
+        return self
+    pinned = wrap(gpu.pinned_empty(self._data.shape, self._data.dtype))
+    pinned._storage.exports = [None]  # a GPU may be reading it, so a write must not be put off
+    return pinned.copy_(self)
 
 
 # ---- Python numbers
@@ -216,21 +208,27 @@ def _attributes(tensor: Tensor) -> dict[str, Any]:
 
 
 def _rebuild(
-    version: int, cls: type[Tensor], array: np.ndarray, requires_grad: bool, attributes: dict[str, Any]
+    version: int,
+    cls: type[Tensor],
+    array: np.ndarray,
+    requires_grad: bool,
+    attributes: dict[str, Any],
+    device: str = "cpu",
 ) -> Tensor:
     """Stored pickles name this function, so it keeps its name and place."""
     if version > _PICKLE_VERSION:
         raise error(
             ValueError, f"this tensor was pickled in format {version}, by a newer nbdl", "upgrade nbdl"
         )
-    tensor = Tensor._alias(cls, wrap(np.array(array, order="C"))).requires_grad_(requires_grad)
+    tensor = Tensor._alias(cls, wrap(np.array(array, order="C")).to(device)).requires_grad_(requires_grad)
     vars(tensor).update(attributes)
     return tensor
 
 
 @method
 def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
-    return _rebuild, (_PICKLE_VERSION, type(self), self._values(), self.requires_grad, _attributes(self))
+    parts = (_PICKLE_VERSION, type(self), self._values(), self.requires_grad, _attributes(self))
+    return _rebuild, parts if self.is_cpu else (*parts, str(self.device))
 
 
 @method

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import devices, dtypes, formats
+from nbdl.base import devices, dtypes, formats, gpu
 from nbdl.base.context import local
+from nbdl.base.devices import CPU
 from nbdl.base.errors import error
-from nbdl.core.arguments import factory, made_with, named
+from nbdl.base.sites import here
+from nbdl.core.arguments import factory, made_with, named, pinned
 from nbdl.core.dispatch import apply, scalar
+from nbdl.core.moving import carry
 from nbdl.core.origins import entered
 from nbdl.core.tensors import Tensor, expect_tensor, method, note, wrap
-from nbdl.ops import elementwise, move
+from nbdl.ops import elementwise, half, move
 from nbdl.ops.spec import Shape
 
 __all__ = [
@@ -46,19 +49,28 @@ def new_shape(given: Sequence[Any]) -> Shape:
     return shape
 
 
-def kind_of(dtype: DType, device: Device, otherwise: dtypes.dtype | None = None) -> np.dtype:
-    devices.check_device(device)
+def kind_of(dtype: DType, otherwise: dtypes.dtype | None = None) -> np.dtype:
     return (otherwise or dtypes.default.floating)._numpy if dtype is None else dtypes.as_dtype(dtype)._numpy
 
 
-def adopt(array: np.ndarray, requires_grad: bool = False) -> Tensor:
-    """A tensor of a new array that nothing else refers to."""
-    made = entered("numbers", wrap(array))
+def adopt(array: Any, requires_grad: bool = False, device: Device = CPU) -> Tensor:
+    """A tensor on `device` of a new array that nothing else refers to."""
+    made = entered("numbers", wrap(array if device is CPU else carry(array, devices.resolve(device))))
+    made._storage.made_at = here()
     recorder = local.context.recorder
     if recorder is not None and recorder.replays:
         # A replay reuses this array, so it must neither write to it nor hand it out.
         made = apply(elementwise.copy, (made,))
     return made.requires_grad_() if requires_grad else made
+
+
+def filled(value: Any, shape: Shape, kind: np.dtype, device: Device) -> Tensor:
+    where = devices.resolve(device)
+    if where is not CPU:
+        return apply(half.fill_on, (scalar(value, kind),), (shape, where))
+    made = apply(move.fill, (scalar(value, kind),), (shape,))
+    made._storage.made_at = here()
+    return made
 
 
 def _infer(data: Any) -> dtypes.dtype | None:
@@ -98,9 +110,11 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A new tensor holding a copy of `data`: a number, nested lists, an array or a tensor."""
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_gpu_array(data)
     if isinstance(data, Tensor):
-        copy = apply(elementwise.cast, (data.detach(),), (kind_of(dtype, device, data.dtype),))
-        return copy.requires_grad_(requires_grad)
+        copy = apply(elementwise.cast, (data.detach(),), (kind_of(dtype, data.dtype),))
+        return (copy if device is None else copy.to(device)).requires_grad_(requires_grad)
     if hasattr(data, "__array__") and not isinstance(data, np.ndarray | np.generic):
         data = np.asarray(data)
     convertible = (
@@ -108,7 +122,7 @@ def tensor(
         and isinstance(data, np.ndarray)
         and (data.dtype.kind in "biuf" or data.dtype.name == "bfloat16")
     )
-    kind = kind_of(dtype, device, None if convertible else _infer(data))
+    kind = kind_of(dtype, None if convertible else _infer(data))
     data = _unwrap(data)
     try:
         array = local.context.quietly(np.array, data, kind, order="C")
@@ -120,7 +134,8 @@ def tensor(
         raise error(
             RuntimeError, f"tensor: a value cannot be converted without overflow: {overflow}"
         ) from None
-    return note("made", adopt(array, requires_grad))
+    made = adopt(array, requires_grad, device)
+    return note("made", pinned(made) if pin_memory else made)
 
 
 def from_numpy(ndarray: np.ndarray, /) -> Tensor:
@@ -141,19 +156,34 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
         )
     # A view of our own, since the caller could change the shape of theirs.
     shared = entered("numpy", wrap(ndarray.view(np.ndarray)))
-    shared._storage.exports = [None]
+    shared._storage.exports, shared._storage.made_at = [None], here()
     shared._storage.readonly = not ndarray.flags.writeable
     return note("made", shared)
 
 
+def from_gpu_array(data: Any) -> Tensor:
+    """A tensor that shares the memory of a CuPy array, or of anything with the CUDA array interface."""
+    devices.resolve("cuda")
+    array = gpu.cupy.asarray(data)
+    dtypes.from_numpy(array.dtype)
+    if any(step < 0 or step % array.dtype.itemsize for step in array.strides):
+        message = f"cannot share memory with negative or unaligned strides {array.strides}"
+        raise error(ValueError, message, "pass array.copy()")
+    shared = wrap(array.view())
+    shared._storage.exports, shared._storage.made_at = [None], here()
+    return shared
+
+
 def as_tensor(data: Any, dtype: DType = None, device: Device = None) -> Tensor:
-    """Like `tensor`, but copies a tensor or an array only to change its dtype."""
-    devices.check_device(device)
-    if isinstance(data, np.ndarray) and (dtype is None or dtypes.as_dtype(dtype)._numpy == data.dtype):
-        return from_numpy(data)
+    """Like `tensor`, but copies a tensor or an array only to change its dtype or its device."""
     if isinstance(data, Tensor):
-        return data if dtype is None else data.to(dtype)
-    return tensor(data, dtype=dtype)
+        return data if dtype is None and device is None else data.to(device, dtype)
+    if hasattr(data, "__cuda_array_interface__"):
+        return from_gpu_array(data).to(device, dtype)
+    same = isinstance(data, np.ndarray) and (dtype is None or dtypes.as_dtype(dtype)._numpy == data.dtype)
+    if same and devices.resolve(device) is CPU:
+        return from_numpy(data)
+    return tensor(data, dtype=dtype, device=device)
 
 
 def _from_buffer(name: str, buffer: Any, dtype: dtypes.dtype, count: int = -1, offset: int = 0) -> Tensor:
@@ -182,7 +212,7 @@ def asarray(
     if isinstance(obj, bytes | bytearray | memoryview):
         obj = _from_buffer("asarray", obj, dtype or dtypes.default.floating)
     made = as_tensor(obj, dtype, device)
-    shares = made is obj or (isinstance(obj, np.ndarray) and made._data.dtype == obj.dtype)
+    shares = made is obj or (not isinstance(obj, Tensor) and bool(made._storage.exports))
     if copy is False and not shares:
         raise error(ValueError, f"asarray: this {type(obj).__name__} has to be copied, but copy is False")
     made = made.clone() if copy and shares else made
@@ -211,9 +241,9 @@ def full(
     value = fill_value.item() if isinstance(fill_value, Tensor | np.generic) else fill_value
     if not isinstance(value, int | float):
         raise error(TypeError, f"full: expected a number to fill with, got {type(value).__name__}")
-    kind = kind_of(dtype, device, dtypes.of_number(value))
+    kind = kind_of(dtype, dtypes.of_number(value))
     check_fits("full", value, kind)
-    made = apply(move.fill, (scalar(value, kind),), (new_shape((size,)),))
+    made = filled(value, new_shape((size,)), kind, device)
     return made.requires_grad_() if requires_grad else made
 
 
@@ -235,7 +265,7 @@ def _filled(name: str, value: float, doc: str) -> Callable[..., Tensor]:
     def make(
         shape: Shape, *, dtype: DType = None, device: Device = None, requires_grad: bool = False
     ) -> Tensor:
-        made = apply(move.fill, (scalar(value, kind_of(dtype, device)),), (shape,))
+        made = filled(value, shape, kind_of(dtype), device)
         return made.requires_grad_() if requires_grad else made
 
     return sized(name, named(name, make), doc)
@@ -261,9 +291,11 @@ def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     ) -> Tensor:
         shape = expect_tensor(name, input)._data.shape
         formats.check_format(name, memory_format, len(shape))
+        if options.get("device") is None:
+            options["device"] = input.device
         return make(shape, *args, dtype=dtype or input.dtype, **options)
 
-    function.__doc__ = f"`{make.__name__}` with the shape of `input` and, unless one is given, its dtype."
+    function.__doc__ = f"`{make.__name__}` with the shape of `input` and, unless given, its dtype and device."
     return named(name, function)
 
 
@@ -273,9 +305,11 @@ zeros_like, ones_like, empty_like, full_like = map(like, (zeros, ones, empty, fu
 def _add_new_method(make: Callable[..., Tensor]) -> None:
     def new(self: Tensor, *args: Any, dtype: DType = None, layout: Any = None, **options: Any) -> Tensor:
         formats.check_layout(new.__name__, layout)
+        if options.get("device") is None:
+            options["device"] = self.device
         return make(*args, dtype=dtype or self.dtype, **options)
 
-    new.__doc__ = f"`nbdl.{make.__name__}`, with this tensor's dtype unless one is given."
+    new.__doc__ = f"`nbdl.{make.__name__}`, with this tensor's dtype and device unless given."
     method(named(f"new_{make.__name__}", new))
 
 
@@ -308,7 +342,7 @@ def arange(
     whole = all(isinstance(value, int) for value in (start, end, step))
     count = len(range(start, end, step)) if whole else math.ceil((end - start) / step)
     values = np.arange(count, dtype=np.int64 if whole else np.float64) * step + start
-    return adopt(values.astype(kind_of(dtype, device, dtypes.int64 if whole else None)), requires_grad)
+    return adopt(values.astype(kind_of(dtype, dtypes.int64 if whole else None)), requires_grad, device)
 
 
 @factory
@@ -322,7 +356,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     (count,) = new_shape((steps,))
-    return adopt(np.linspace(float(start), float(end), count).astype(kind_of(dtype, device)), requires_grad)
+    return adopt(np.linspace(float(start), float(end), count).astype(kind_of(dtype)), requires_grad, device)
 
 
 @factory
@@ -337,8 +371,8 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     powers = np.linspace(float(start), float(end), new_shape((steps,))[0])
-    kind = kind_of(dtype, device)
-    return adopt(local.context.quietly(lambda: (float(base) ** powers).astype(kind)), requires_grad)
+    kind = kind_of(dtype)
+    return adopt(local.context.quietly(lambda: (float(base) ** powers).astype(kind)), requires_grad, device)
 
 
 @factory
@@ -346,4 +380,4 @@ def eye(
     n: int, m: int | None = None, *, dtype: DType = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
     rows, columns = new_shape((n, n if m is None else m))
-    return adopt(np.eye(rows, columns, dtype=kind_of(dtype, device)), requires_grad)
+    return adopt(np.eye(rows, columns, dtype=kind_of(dtype)), requires_grad, device)

@@ -119,8 +119,8 @@ def _triangle(name: str, find: Callable[..., Any]) -> Callable[..., Tensor]:
         requires_grad: bool = False,
     ) -> Tensor:
         rows, columns = new_shape((row, col))
-        places = np.array(find(rows, operator.index(offset), columns), kind_of(dtype, device, dtypes.int64))
-        return adopt(places, requires_grad)
+        places = np.array(find(rows, operator.index(offset), columns), kind_of(dtype, dtypes.int64))
+        return adopt(places, requires_grad, device)
 
     return factory(named(name, function))
 

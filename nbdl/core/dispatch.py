@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.context import Context, local
 from nbdl.base.sites import RawSite, here
-from nbdl.core import native
+from nbdl.core import moving, native, placing
 from nbdl.core.node import Node, new_node, new_storage
 from nbdl.core.origins import hand_on
 from nbdl.core.tensors import Tensor, expect_tensor, over, wrap
@@ -35,6 +36,8 @@ def arrays_of(values: Sequence[Value]) -> list[np.ndarray]:
 
 def compute(context: Context, op: Op, arrays: Sequence[Any], attrs: tuple[Any, ...]) -> list[Any]:
     """Run the op's kernel, now."""
+    if gpu.cupy is not None and (index := placing.index_for(op, arrays, attrs)) is not None:
+        return placing.run(context, op, arrays, attrs, index)
     result = context.quietly(op.kernel, *arrays, *attrs)
     if op.is_view:
         return [result]
@@ -143,7 +146,10 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
         for tensor in inputs:
             expect_tensor(op.name, tensor)
         raise
-    form = FORMS[tuple(key)]
+    try:
+        form = FORMS[tuple(key)]
+    except placing.Apart as apart:
+        return apply(op, _together(op, inputs, apart.positions), attrs)
     recorder, scope, recipe = context.recorder, context.scope, form.recipe
     site = None if recorder is None and recipe is None else (scope and scope[3]) or here(2)
 
@@ -171,6 +177,8 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
             out._seen = tensor._storage.written
     else:
         out._storage = new_storage()
+        if gpu.cupy is not None:
+            out._storage.made_at = site or here(2)
     if recipe is None:
         out._node = None
         out._tracked = False
@@ -198,6 +206,15 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
     if context.journal is not None and (recorder is None or context.journal.detailed):
         context.journal.applied(form, inputs, results, site, out)
     return out
+
+
+def _together(op: Op, inputs: Sequence[Tensor], positions: tuple[int, int]) -> list[Tensor]:
+    """A 0-d tensor on the CPU may meet others on a GPU. For its gradient to come back, it is moved there."""
+    a, b = (inputs[i] for i in positions)
+    for number, other in ((a, b), (b, a)):
+        if number.is_cpu and not number.ndim:
+            return [moving.move(each, other.device) if each is number else each for each in inputs]
+    raise placing.apart(op.name, a, b) from None
 
 
 def _views_at_once(recorder: Any, op: Op, source: Tensor) -> bool:

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import dtypes, formats
+from nbdl.base import devices, dtypes, formats, gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.core.arguments import into
+from nbdl.core import placing
+from nbdl.core.arguments import into, pinned
 from nbdl.core.creation import Device, DType, adopt, kind_of
 from nbdl.core.deferred import drawn
-from nbdl.core.generator import Generator, default_generator
+from nbdl.core.generator import Generator, default_for
 from nbdl.core.inplace import assign
+from nbdl.core.moving import carry
 from nbdl.core.tensors import Tensor, expect_tensor
 from nbdl.ops.spec import FLOAT32, Shape
 
@@ -23,10 +25,10 @@ Numbers = Callable[[Generator, int], np.ndarray]
 """Takes a count, and draws that many."""
 
 
-def stream_of(generator: Generator | None) -> Generator:
+def stream_of(generator: Generator | None, device: devices.device) -> Generator:
     if generator is not None and not isinstance(generator, Generator):
         raise error(TypeError, f"expected an nbdl.Generator, got {type(generator).__name__}")
-    return default_generator if generator is None else generator
+    return default_for(device) if generator is None else generator
 
 
 def memory_order(like: Tensor | None) -> Shape | None:
@@ -38,10 +40,19 @@ def memory_order(like: Tensor | None) -> Shape | None:
 
 
 def draw(
-    shape: Shape, kind: np.dtype, generator: Generator | None, numbers: Numbers, like: Tensor | None = None
+    shape: Shape,
+    kind: np.dtype,
+    device: devices.device,
+    generator: Generator | None,
+    numbers: Numbers,
+    like: Tensor | None = None,
 ) -> Tensor:
-    """A new tensor. PyTorch fills memory from its start, so the numbers follow the layout of `like`."""
-    stream, order = stream_of(generator), memory_order(like)
+    """A new tensor. PyTorch fills memory from its start, so the numbers follow the layout of `like`.
+
+    They are drawn on the generator's device.
+    """
+    stream, order = stream_of(generator, device), memory_order(like)
+    index = stream.device.index
 
     def make() -> np.ndarray:
         flat = numbers(stream, math.prod(shape))
@@ -49,13 +60,20 @@ def draw(
             flat = local.context.quietly(flat.astype, kind)
         if order is None:
             return flat.reshape(shape)
-        return flat.reshape([shape[d] for d in order]).transpose(np.argsort(order)).copy()
+        return flat.reshape([shape[d] for d in order]).transpose(np.argsort(order).tolist()).copy()
 
-    return adopt(drawn(make))
+    def make_and_carry() -> Any:
+        if index is None:
+            return carry(make(), device)
+        with gpu.on(index):
+            return carry(placing.allocating(index, make), device)
+
+    return adopt(drawn(make if index is None and device is devices.CPU else make_and_carry))
 
 
 def refill(target: Tensor, generator: Generator | None, numbers: Numbers) -> Tensor:
-    return assign(target, draw(target._data.shape, target._data.dtype, generator, numbers, target))
+    data = target._data
+    return assign(target, draw(data.shape, data.dtype, target.device, generator, numbers, target))
 
 
 def working(kind: np.dtype) -> np.dtype:
@@ -63,23 +81,21 @@ def working(kind: np.dtype) -> np.dtype:
     return FLOAT32 if dtypes.is_half(kind) else kind
 
 
-def new_kind(
+def kind_and_device(
     name: str,
     otherwise: dtypes.dtype | None,
     out: Tensor | None,
     dtype: DType,
     layout: Any,
     device: Device,
-    pin_memory: bool | None,
-) -> np.dtype:
-    """Check the arguments that every maker of tensors takes, and give the dtype that they ask for.
-
-    `pin_memory` only speeds up copies to a GPU.
-    """
+) -> tuple[np.dtype, devices.device]:
+    """Check the arguments that every maker of tensors takes, and give their dtype and device."""
     formats.check_layout(name, layout)
-    return kind_of(dtype, device, otherwise if out is None else expect_tensor(name, out).dtype)
+    if out is not None:
+        otherwise, device = expect_tensor(name, out).dtype, out.device if device is None else device
+    return kind_of(dtype, otherwise), devices.resolve(device)
 
 
-def deliver(result: Tensor, out: Tensor | None, requires_grad: bool = False) -> Tensor:
-    result = result if out is None else into(out, result)
+def deliver(result: Tensor, out: Tensor | None, requires_grad: bool = False, pin: bool = False) -> Tensor:
+    result = into(out, result) if out is not None else pinned(result) if pin else result
     return result.requires_grad_() if requires_grad else result

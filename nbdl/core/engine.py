@@ -14,6 +14,7 @@ from typing import Any
 
 from nbdl.base import events
 from nbdl.base.context import Context, local
+from nbdl.base.devices import CPU
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite, here
 from nbdl.core import native, release, report, stepwise
@@ -142,7 +143,9 @@ def _run(
 
     A gradient is a tensor if it may have a graph, None if a custom function gave none, and otherwise a value.
     """
-    if create_graph or plan.hooked or stepwise.anomaly.enabled:
+    device = outputs[0]._data.layout.device if outputs else CPU
+    apart = len(outputs) > 1 and any(each.device is not device for each in outputs)
+    if create_graph or plan.hooked or stepwise.anomaly.enabled or apart:
         op_by_op = functools.partial(
             _run_op_by_op, plan, outputs, seeds, returned, accumulated, create_graph, measured
         )
@@ -151,6 +154,8 @@ def _run(
     given = [*accumulated.values()]
     ones: list[Any] = []
     for seed in seeds:
+        if seed is None and device is not CPU:  # a routine runs where its operands are, so it needs one there
+            seed = outputs[len(ones)].new_ones(outputs[len(ones)].shape)
         if seed is None:
             ones.append(outputs[len(ones)]._data.layout)
         else:
@@ -162,7 +167,7 @@ def _run(
         exposed += tuple(each._data for each in given if each._storage.exports)
     attrs = (plan.steps, tuple(ones), tuple(returned), tuple(accumulated), measured)
     run = context.later = plan.later if context.recorder is None else None
-    if run is None and context.recorder is None:
+    if run is None and context.recorder is None and device is CPU:
         arrays, journal = arrays_of(values), context.journal
         if journal is not None and accumulated:
             journal.writing(values[: len(accumulated)])

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.sites import here
+from nbdl.core import moving
+from nbdl.core.creation import filled
 from nbdl.core.deferred import on_failure
 from nbdl.core.dispatch import rebase, refresh, scalar
 from nbdl.core.gradmode import no_grad
@@ -117,7 +119,7 @@ class _Call(_OwnRecipe):
         given = g if isinstance(g, dict) else dict.fromkeys(self.branches, g)
         for i, layout in enumerate(self.outputs):
             if i not in given and layout is not None and self.ctx._materialize:
-                given[i] = m.fill(m.constant(0, layout.dtype), layout.shape)
+                given[i] = filled(0, layout.shape, layout.dtype, layout.device)
         returned = self.function.backward(self.ctx, *map(given.get, range(len(self.outputs))))
         grads = returned if isinstance(returned, tuple) else (returned,)
         if len(grads) < wanted or any(extra is not None for extra in grads[wanted:]):
@@ -151,6 +153,14 @@ class _Call(_OwnRecipe):
     def _fitted(self, m: Any, grad: Tensor, layout: Layout, complaint: str, position: int) -> Tensor:
         """The gradient with broadcasting and promotion undone."""
         got, shape = grad._data.shape, layout.shape
+        if grad.device is not layout.device:
+            if got:
+                raise self._error(
+                    RuntimeError,
+                    f"{complaint} at index {position}: expected device {layout.device}, got {grad.device}",
+                    "return each gradient on its argument's device",
+                )
+            grad = grad.to(layout.device)
         if got != shape:
             if len(got) < len(shape) or any(
                 n not in (1, k) for n, k in zip(shape[::-1], got[::-1], strict=False)
@@ -317,6 +327,19 @@ class Function:
                 for out in raw
             ]
         return tuple(outputs) if raw is result else outputs[0]
+
+
+class ToCopy(Function):
+    """A move between devices. A pass that crosses one runs op by op, since a routine runs on one device."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, device: Any, non_blocking: bool) -> Tensor:
+        ctx.source = tensor.device
+        return moving.copied(tensor, device, non_blocking)
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        return moving.move(grad_outputs[0], ctx.source), None, None
 
 
 class _DifferentiatedTwice(Function):

@@ -1,7 +1,8 @@
 """The stream of random numbers.
 
 It is the Mersenne Twister, turned into floats and permutations the way PyTorch's CPU generator does it, so
-that one seed gives both the same initial weights and the same shuffles.
+that one seed gives both the same initial weights and the same shuffles. A GPU's generator takes
+only a key from its Twister for each draw, and the GPU makes the numbers from that.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import numpy as np
 
 from nbdl.base import devices
 from nbdl.base.errors import error
+from nbdl.core import placing
 from nbdl.core.deferred import refuse_replay
 from nbdl.core.tensors import Tensor, wrap
 from nbdl.ops.spec import FLOAT32, FLOAT64
@@ -37,8 +39,11 @@ class Generator:
 
     device = devices.CPU
 
+    def __new__(cls, device: str | devices.device = "cpu") -> Any:
+        return super().__new__(cls if devices.resolve(device) is devices.CPU else _OnGpu)
+
     def __init__(self, device: str | devices.device = "cpu") -> None:
-        devices.check_device(device)
+        self.device = devices.resolve(device)
         self.manual_seed(67280421310721)
 
     def manual_seed(self, seed: int) -> Generator:
@@ -74,7 +79,7 @@ class Generator:
 
     def clone_state(self) -> Generator:
         """A new generator that goes on from where this one is."""
-        return Generator().set_state(self.get_state())
+        return Generator(self.device).set_state(self.get_state())
 
     def _stream(self) -> Any:
         if self._twister is None:
@@ -127,6 +132,28 @@ class Generator:
         return np.array(order, np.int64)
 
 
+class _OnGpu(Generator):
+    """Its draws are CuPy's arrays, on the current GPU."""
+
+    def _key(self) -> int:
+        return int(self._words(1, wide=True)[0])
+
+    def _uniform(self, count: int, dtype: np.dtype) -> Any:
+        return placing.kernels().noise.uniform(self._key(), count, dtype)
+
+    def _normal(self, count: int, dtype: np.dtype) -> Any:
+        return placing.kernels().noise.normal(self._key(), count, dtype)
+
+    def _normals_in_turn(self, count: int) -> Any:
+        return self._normal(count, FLOAT64)
+
+    def _integers(self, count: int, low: int, high: int) -> Any:
+        return placing.kernels().noise.integers(self._key(), count, low, high)
+
+    def _permutation(self, count: int) -> Any:
+        return placing.kernels().noise.permutation(self._key(), count)
+
+
 def _box_muller(values: np.ndarray) -> None:
     """Turn uniform numbers into normal ones in place, pairing each with the one eight further on."""
     pairs = values.reshape(-1, 2, 8)
@@ -135,15 +162,40 @@ def _box_muller(values: np.ndarray) -> None:
 
 
 default_generator = Generator()
-default_generator.seed()
+
+
+class _GpuGenerators(dict[int, Generator]):
+    """Each GPU's default generator, by index. They are made on first use, so seeding loads nothing."""
+
+    seed = default_generator.seed()
+
+    def __missing__(self, index: int) -> Generator:
+        made = self[index] = Generator(devices.cuda(index))
+        made._seed = self.seed
+        return made
+
+    def seed_all(self, seed: int) -> None:
+        self.seed = int(seed) % 2**64
+        for generator in self.values():
+            generator.manual_seed(seed)
+
+
+gpu_generators = _GpuGenerators()
+
+
+def default_for(device: devices.device) -> Generator:
+    return default_generator if device.index is None else gpu_generators[device.index]
 
 
 def manual_seed(seed: int) -> Generator:
+    """Seed the CPU's generator, which is returned, and every GPU's."""
+    gpu_generators.seed_all(seed)
     return default_generator.manual_seed(seed)
 
 
 def seed() -> int:
-    return default_generator.seed()
+    gpu_generators.seed_all(default_generator.seed())
+    return default_generator.initial_seed()
 
 
 def initial_seed() -> int:

@@ -11,7 +11,7 @@ from nbdl.base import dtypes
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite, here
-from nbdl.core import release
+from nbdl.core import moving, placing, release
 from nbdl.core.deferred import on_failure
 from nbdl.core.dispatch import apply, linking, rebase, refresh, submit
 from nbdl.core.node import Node, Storage, new_storage, tick
@@ -65,6 +65,9 @@ def assign(target: Tensor, source: Tensor, computed: bool = False) -> Tensor:
             "use the op that makes a new tensor, such as `x = x + y` for `x += y`",
         )
     check_writable(target)
+    device = target._data.layout.device
+    if source._data.layout.device is not device and (source.ndim or source.is_cuda or source.requires_grad):
+        source, computed = moving.move(source, device), False
     refresh(target)
     refresh(source)
     base = target if target._base is None else target._base
@@ -114,6 +117,8 @@ def overwrite(target: Tensor, function: Callable[..., Tensor], *args: Any, **kwa
     """Store `function(target, ...)` in `target`."""
     began = tick()
     result = function(target, *args, **kwargs)
+    if result._data.layout.device is not target._data.layout.device and result.is_cuda:
+        raise placing.apart(function.__name__ + "_", target, result)
     if result._data.dtype != target._data.dtype:
         if not dtypes.can_cast(result.dtype, target.dtype):
             raise error(

@@ -17,10 +17,12 @@ tick = itertools.count(1).__next__
 class Storage:
     """What all aliases of one block of memory share. `new_storage` makes one."""
 
-    __slots__ = ("exports", "readonly", "spent", "written", "written_at")
+    __slots__ = ("exports", "made_at", "readonly", "spent", "written", "written_at")
 
     written: int
     written_at: RawSite | None
+    made_at: RawSite | None
+    """For errors about devices. It is not set for an op's result until a GPU has been found."""
     spent: bool
     """Some finished backward pass reached a leaf stored here, and is waiting for it to be written."""
     exports: Any

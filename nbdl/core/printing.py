@@ -86,7 +86,7 @@ def _body(values: np.ndarray) -> str:
 
 @method
 def __repr__(self: Tensor) -> str:
-    values, notes = self._values(), []
+    values, notes = self._values(), [f"device='{self.device}'"] if self.is_cuda else []
     if not values.size and values.ndim != 1:
         notes.append(f"size={values.shape}")
     if self.dtype is not dtypes.default.floating and (

@@ -35,7 +35,7 @@ class Source:
     def _numbers(self) -> Iterator[float]:
         while True:
             self._before = self._stream._stream().state
-            left = self._left = self._stream._uniform(self._block, FLOAT64)[::-1].tolist()
+            left = self._left = Generator._uniform(self._stream, self._block, FLOAT64)[::-1].tolist()
             while left:
                 yield left.pop()
 
@@ -51,20 +51,20 @@ class Source:
     def close(self) -> None:
         if self._left:
             self._stream._stream().state = self._before
-            self._stream._uniform(self._block - len(self._left), FLOAT64)
+            Generator._uniform(self._stream, self._block - len(self._left), FLOAT64)
         del self.uniform  # it refers back to this object
 
 
 def each(sample: Callable[..., float], generator: Generator | None, *parameters: Tensor) -> Tensor:
     """One `sample(source, *numbers)` for each element of the parameters, which have one shape and dtype."""
-    first = parameters[0]._data
+    first, device = parameters[0]._data, parameters[0].device
     columns = [each._values().astype(FLOAT64).ravel().tolist() for each in parameters]
-    source = Source(stream_of(generator), min(8 * len(columns[0]) + 8, 4096))
+    source = Source(stream_of(generator, device), min(8 * len(columns[0]) + 8, 4096))
     try:
         values = np.array([sample(source, *numbers) for numbers in zip(*columns, strict=True)], FLOAT64)
     finally:
         source.close()
-    return adopt(local.context.quietly(values.reshape(first.shape).astype, first.dtype))
+    return adopt(local.context.quietly(values.reshape(first.shape).astype, first.dtype), device=device)
 
 
 def _log(x: float) -> float:

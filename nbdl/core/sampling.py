@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import dtypes, formats
+from nbdl.base import devices, dtypes, formats
 from nbdl.base.errors import error
 from nbdl.core import rejection
 from nbdl.core.choosing import bernoulli, multinomial, require
 from nbdl.core.creation import Device, DType, new_shape
 from nbdl.core.deferred import drawn
-from nbdl.core.draws import Numbers, deliver, draw, memory_order, new_kind, refill, working
-from nbdl.core.generator import Generator, default_generator
+from nbdl.core.draws import Numbers, deliver, draw, kind_and_device, memory_order, refill, working
+from nbdl.core.generator import Generator, default_for
 from nbdl.core.inplace import assign
 from nbdl.core.promotion import expect_kind, expect_same_dtype
 from nbdl.core.shapes import broadcast_tensors
@@ -47,8 +47,8 @@ def _uniforms(kind: np.dtype, low: float = 0, high: float = 1) -> Numbers:
         if (start, span) != (0, 1):
             values = (values.astype(FLOAT64) * span + start).astype(wide)
         if wide != kind:  # rounding to 16 bits often reaches `high`, which is not in the range
-            values = values.astype(kind)
-            values[values == kind.type(high)] = low
+            reached = values.astype(kind).astype(wide) == wide.type(kind.type(high))
+            values = np.where(reached, wide.type(low), values).astype(kind)
         return values
 
     return numbers
@@ -56,7 +56,7 @@ def _uniforms(kind: np.dtype, low: float = 0, high: float = 1) -> Numbers:
 
 def _normals(kind: np.dtype, in_turn: bool = False) -> Numbers:
     if in_turn:
-        return Generator._normals_in_turn
+        return lambda stream, count: stream._normals_in_turn(count)
     return lambda stream, count: stream._normal(count, kind)
 
 
@@ -84,9 +84,9 @@ def _makers(
     ) -> Tensor:
         if bool(dims) == (size is not None):
             raise error(TypeError, f"{name}: give the size once, as in {name}(2, 3)")
-        kind = _floating(name, new_kind(name, None, out, dtype, layout, device, pin_memory))
-        made = draw(new_shape(dims or (size,)), kind, generator, numbers(kind, None))
-        return deliver(made, out, requires_grad)
+        kind, where = kind_and_device(name, None, out, dtype, layout, device)
+        made = draw(new_shape(dims or (size,)), _floating(name, kind), where, generator, numbers(kind, None))
+        return deliver(made, out, requires_grad, pin_memory)
 
     def like(
         input: Tensor,
@@ -101,9 +101,9 @@ def _makers(
     ) -> Tensor:
         title = like.__name__
         model = _model(title, input, memory_format)
-        kind = _floating(title, new_kind(title, input.dtype, None, dtype, layout, device, pin_memory))
-        made = draw(input._data.shape, kind, generator, numbers(kind, model), model)
-        return deliver(made, None, requires_grad)
+        kind, where = kind_and_device(title, None, input, dtype, layout, device)
+        made = draw(input._data.shape, _floating(title, kind), where, generator, numbers(kind, model), model)
+        return deliver(made, None, requires_grad, pin_memory)
 
     sized.__name__ = sized.__qualname__ = name
     like.__name__ = like.__qualname__ = f"{name}_like"
@@ -151,9 +151,9 @@ def randint(
         low, high = 0, low
     if not isinstance(size, tuple | list):
         raise error(TypeError, f"randint: expected a size such as (3,), got {size!r}")
-    kind = new_kind("randint", dtypes.int64, out, dtype, layout, device, pin_memory)
-    made = draw(new_shape((size,)), kind, generator, _integers("randint", kind, int(low), int(high)))
-    return deliver(made, out, requires_grad)
+    kind, where = kind_and_device("randint", dtypes.int64, out, dtype, layout, device)
+    made = draw(new_shape((size,)), kind, where, generator, _integers("randint", kind, int(low), int(high)))
+    return deliver(made, out, requires_grad, pin_memory)
 
 
 def randint_like(
@@ -173,9 +173,9 @@ def randint_like(
     name = "randint_like"
     model = _model(name, input, memory_format)
     low, high = (0, low) if high is None else (low, high)
-    kind = new_kind(name, input.dtype, None, dtype, layout, device, pin_memory)
-    made = draw(input._data.shape, kind, generator, _integers(name, kind, int(low), int(high)), model)
-    return deliver(made, None, requires_grad)
+    kind, where = kind_and_device(name, None, input, dtype, layout, device)
+    made = draw(input._data.shape, kind, where, generator, _integers(name, kind, int(low), int(high)), model)
+    return deliver(made, None, requires_grad, pin_memory)
 
 
 def randperm(
@@ -190,10 +190,11 @@ def randperm(
     pin_memory: bool = False,
 ) -> Tensor:
     """The integers below `n` in a random order."""
-    kind = new_kind("randperm", dtypes.int64, out, dtype, layout, device, pin_memory)
+    kind, where = kind_and_device("randperm", dtypes.int64, out, dtype, layout, device)
     shape = new_shape((n,))
     _integers("randperm", kind, 0, max(shape[0], 1))
-    return deliver(draw(shape, kind, generator, Generator._permutation), out, requires_grad)
+    made = draw(shape, kind, where, generator, lambda stream, count: stream._permutation(count))
+    return deliver(made, out, requires_grad, pin_memory)
 
 
 def normal(
@@ -220,16 +221,18 @@ def normal(
         if dtype or layout or device or requires_grad or pin_memory:
             raise error(TypeError, "normal: without a size, it takes only `generator` and `out`")
         kind = expect_kind("normal", given[0], "f")._data.dtype
+        where = next((each.device for each in given if each.is_cuda), devices.CPU)
         size = broadcast("normal", *(each._data.shape for each in given))
     else:
-        kind = _floating("normal", new_kind("normal", None, out, dtype, layout, device, pin_memory))
+        kind, where = kind_and_device("normal", None, out, dtype, layout, device)
+        _floating("normal", kind)
         given = []
-    made = _scaled(draw(new_shape((size,)), working(kind), generator, _normals(kind)), mean, std)
+    made = _scaled(draw(new_shape((size,)), working(kind), where, generator, _normals(kind)), mean, std)
     made = made.detach().to(dtypes.from_numpy(kind))
     for each in given:
         if each.requires_grad:
             made = made + each.sign().to(made.dtype) * 0  # part of the graph, as in PyTorch
-    return deliver(made, out, requires_grad)
+    return deliver(made, out, requires_grad, pin_memory)
 
 
 def _scaled(standard: Tensor, mean: Any, std: Any) -> Tensor:
@@ -285,7 +288,12 @@ def uniform_(
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
     kind = expect_kind("normal_", self, "f")._data.dtype
     standard = draw(
-        self._data.shape, working(kind), generator, _normals(kind, not self.is_contiguous()), self
+        self._data.shape,
+        working(kind),
+        self.device,
+        generator,
+        _normals(kind, not self.is_contiguous()),
+        self,
     )
     return assign(self, _scaled(standard, mean, std).detach().to(self.dtype))
 
@@ -348,6 +356,6 @@ def log_normal_(
     return refill(self, generator, lambda stream, n: np.exp(stream._normals_in_turn(n) * width + middle))
 
 
-def dropout_key() -> Tensor:
-    """Two int32 words, from which a whole mask is hashed."""
-    return wrap(drawn(lambda: default_generator._words(2).astype(np.int32)))
+def dropout_key(device: devices.device = devices.CPU) -> Tensor:
+    """Two int32 words on the CPU, from which a whole mask is hashed on `device`."""
+    return wrap(drawn(lambda: default_for(device)._words(2).astype(np.int32)))

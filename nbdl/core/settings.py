@@ -1,11 +1,10 @@
-"""Switches that PyTorch programs set at their start. Each permits or asks for what nbdl does anyway."""
+"""Switches that PyTorch programs set at their start. On the CPU, nbdl does anyway what they ask."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from nbdl.base import devices
 from nbdl.base.errors import error
+from nbdl.base.settings import settings
 
 __all__ = [
     "are_deterministic_algorithms_enabled",
@@ -17,36 +16,34 @@ __all__ = [
     "use_deterministic_algorithms",
 ]
 
-_asked: dict[str, Any] = {"precision": "highest", "deterministic": False}
-
 
 def get_default_device() -> devices.device:
-    return devices.CPU
+    return devices.resolve(None)
 
 
 def set_default_device(device: devices.device | str | None) -> None:
-    """Raises for any device but the CPU."""
-    devices.check_device(device)
+    """Where tensors are made when no `device=` is given."""
+    devices.default.set(device)
 
 
 def get_float32_matmul_precision() -> str:
-    return _asked["precision"]
+    return settings.matmul_precision
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Permit float32 products to lose precision. nbdl's never do."""
+    """Below "highest", float32 products on a GPU use TF32. On the CPU they never lose precision."""
     if precision not in ("highest", "high", "medium"):
         raise error(ValueError, f"expected a precision of 'highest', 'high' or 'medium', got {precision!r}")
-    _asked["precision"] = precision
+    settings.matmul_precision = precision
 
 
 def are_deterministic_algorithms_enabled() -> bool:
-    return _asked["deterministic"]
+    return settings.deterministic
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Ask that a program gives the same results on every run. nbdl has no other algorithms."""
-    _asked["deterministic"] = bool(mode)
+    """Ask that a program gives the same results on every run. Only scatters on a GPU have to change."""
+    settings.deterministic = bool(mode)
 
 
 def set_flush_denormal(mode: bool, /) -> bool:

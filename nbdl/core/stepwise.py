@@ -5,19 +5,22 @@ Here a gradient may be None, which a custom function returns for "none at all".
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from nbdl.base import devices
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.core import report
+from nbdl.core import placing, report
+from nbdl.core.creation import adopt, filled
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.gradmode import set_grad_enabled
 from nbdl.core.node import Node, Storage
 from nbdl.core.plan import Plan, check_intact, in_order
 from nbdl.core.tensors import Tensor, over
 from nbdl.core.values import Value
-from nbdl.ops import Backend, Op, elementwise, views
+from nbdl.ops import Backend, Op, elementwise, move, views
 from nbdl.ops.spec import FLOAT64, reshaped
 
 
@@ -62,7 +65,31 @@ class _Tensors(Backend):
         return value._data.dtype
 
 
+class _TensorsOnGpu(_Tensors):
+    """What a formula makes from nothing has to be made where its other operands are."""
+
+    def __init__(self, device: devices.device) -> None:
+        self._device = device
+
+    def call(self, op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...]) -> Tensor:
+        if op is move.arange:
+            return adopt(op.kernel(*attrs), device=self._device)
+        return super().call(op, inputs, attrs)
+
+    def constant(self, number: Any, dtype: Any) -> Tensor:
+        return filled(number, (), dtype, self._device)
+
+
 tensors: Any = _Tensors()
+
+
+@functools.cache
+def tensors_on(device: devices.device) -> Any:
+    return tensors if device is devices.CPU else _TensorsOnGpu(device)
+
+
+def _backend(node: Node) -> Any:
+    return tensors_on(getattr(node.form, "device", devices.CPU))
 
 
 def in_graph(edge: Any, value: Value, storage: Storage) -> Tensor:
@@ -80,7 +107,7 @@ def _saved_tensors(node: Node, create_graph: bool) -> Sequence[Tensor]:
     if create_graph and node.inputs is not None:
         check_intact(node, *node.inputs)
         inputs = list(map(in_graph, node.edges, *node.inputs))
-        everything = (*inputs, *form.op.body(tensors, *inputs, *form.attrs))
+        everything = (*inputs, *form.op.body(_backend(node), *inputs, *form.attrs))
         return [everything[pick] for pick in form.recipe.picks]
     check_intact(node, node.saved, node.storages)  # again, since hooks have run
     edges = (*node.edges, node, *[None] * len(form.op.residuals))
@@ -98,6 +125,8 @@ def _call_hooks(hooks: dict[int, Callable[..., Any]] | None, g: Tensor) -> Tenso
             raise error(
                 RuntimeError, f"a gradient hook must return None or a tensor of {expected}, got {got}"
             )
+        if changed is not None and changed.device is not g.device:
+            raise placing.apart("a gradient hook", g, changed)
         g = g if changed is None else changed
     return g
 
@@ -115,7 +144,7 @@ def _gradients(node: Node, g: Any, targets: list[int | None], create_graph: bool
     form = node.form
     try:
         parts = form.recipe.gradients(
-            tensors, g, _saved_tensors(node, create_graph), form.attrs, form.operands, targets
+            _backend(node), g, _saved_tensors(node, create_graph), form.attrs, form.operands, targets
         )
     except Exception as failure:
         if anomaly.enabled:

@@ -18,13 +18,15 @@ Curve = Callable[[np.ndarray], np.ndarray]
 """Of an angle that goes once round the circle."""
 
 
-def _sampled(name: str, curve: Curve, length: int, periodic: bool, kind: np.dtype, tracked: bool) -> Tensor:
+def _sampled(
+    name: str, curve: Curve, length: int, periodic: bool, dtype: DType, device: Device, tracked: bool
+) -> Tensor:
     """A periodic window is one point longer, less its last."""
-    (count,) = new_shape((length,))
+    (count,), kind = new_shape((length,)), kind_of(dtype)
     if dtypes.kind(kind) != "f":
         raise error(RuntimeError, f"{name}: expected a floating-point dtype, got {kind}")
     angles = np.linspace(0, 2 * np.pi, count, endpoint=not periodic)
-    return adopt((np.ones(1) if count == 1 else curve(angles)).astype(kind), tracked)
+    return adopt((np.ones(1) if count == 1 else curve(angles)).astype(kind), tracked, device)
 
 
 def _window(name: str, curve: Curve) -> Function:
@@ -36,7 +38,7 @@ def _window(name: str, curve: Curve) -> Function:
         device: Device = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        return _sampled(name, curve, window_length, periodic, kind_of(dtype, device), requires_grad)
+        return _sampled(name, curve, window_length, periodic, dtype, device, requires_grad)
 
     return factory(named(name, function))
 
@@ -57,7 +59,12 @@ def hamming_window(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    kind = kind_of(dtype, device)
     return _sampled(
-        "hamming_window", lambda x: alpha - beta * np.cos(x), window_length, periodic, kind, requires_grad
+        "hamming_window",
+        lambda x: alpha - beta * np.cos(x),
+        window_length,
+        periodic,
+        dtype,
+        device,
+        requires_grad,
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from nbdl.base import devices, dtypes, formats
+from nbdl.base import devices, dtypes, formats, gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.names import naming
@@ -73,8 +73,7 @@ class Tensor:
 
     __array_priority__ = 1000  # so that `np.float32(2) * tensor` is left to us
     __hash__ = object.__hash__
-    is_cuda = is_mps = is_xpu = is_meta = is_sparse = is_quantized = is_nested = False
-    is_cpu = True
+    is_mps = is_xpu = is_meta = is_sparse = is_quantized = is_nested = False
     layout = formats.strided
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -99,14 +98,19 @@ class Tensor:
         """A tensor of class `cls` over the same memory, outside the graph."""
         return over(of._data, of._storage, cls)
 
-    def _values(self) -> np.ndarray:
-        """The array, for Python to look at now."""
+    def _array(self) -> Any:
+        """The array as it is now, on its device."""
         context = local.context
         if context.journal is not None and context.journal.detailed:
             context.journal.noted("read", (self,))
         if context.recorder is not None:
             context.recorder.before_reading()
         return self._data.read()
+
+    def _values(self) -> np.ndarray:
+        """The array, for Python to look at now. From a GPU it is a copy, which waits for the GPU's work."""
+        array = self._array()
+        return gpu.download(array) if array.__class__ is gpu.ndarray else array
 
     @property
     def shape(self) -> Size:
@@ -118,7 +122,15 @@ class Tensor:
 
     @property
     def device(self) -> devices.device:
-        return devices.CPU
+        return self._data.layout.device
+
+    @property
+    def is_cpu(self) -> bool:
+        return self._data.layout.device is devices.CPU
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._data.layout.device is not devices.CPU
 
     @property
     def ndim(self) -> int:
@@ -151,7 +163,9 @@ class Tensor:
 
     def data_ptr(self) -> int:
         """The address of the first element, by which aliases can be told."""
-        return self._values().ctypes.data if self.numel() else 0
+        if not self.numel():
+            return 0
+        return self._array().data.ptr if self.is_cuda else self._array().ctypes.data
 
     def storage_offset(self) -> int:
         """How many elements this view starts after the tensor that it was taken from."""
@@ -160,10 +174,10 @@ class Tensor:
         return (self.data_ptr() - self._base.data_ptr()) // self.element_size()
 
     def get_device(self) -> int:
-        return -1
+        return self.device.index if self.is_cuda else -1
 
     def is_pinned(self) -> bool:
-        return False
+        return self.is_cpu and gpu.cupy is not None and gpu.is_pinned(self._array())
 
     def is_signed(self) -> bool:
         return self.dtype.is_signed

@@ -14,10 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import devices, gpu
 from nbdl.base.context import local
+from nbdl.base.devices import CPU
 from nbdl.base.dtypes import FLOATS, is_half
 from nbdl.base.errors import error
-from nbdl.core import native, origins
+from nbdl.core import native, origins, placing
 from nbdl.ops import Op, elementwise, half
 from nbdl.ops.recipes import Recipe
 from nbdl.ops.spec import Shape, Spec, dense
@@ -40,31 +42,37 @@ class Interned(dict[Any, Any]):
 
 
 class Layout:
-    """A spec that is compared by identity."""
+    """A spec on a device, which is `devices.CPU` or a `devices.cuda(index)`. It is compared by identity."""
 
-    __slots__ = ("__weakref__", "dtype", "is_dense", "shape", "spec")
+    __slots__ = ("__weakref__", "device", "dtype", "is_dense", "shape", "spec")
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, key: tuple[Spec, int | None]) -> None:
+        spec, index = key
+        self.device = CPU if index is None else devices.cuda(index)
         self.spec, self.shape, self.dtype, self.is_dense = spec, spec.shape, spec.dtype, spec.is_dense
 
 
 _BY_SPEC = Interned(Layout, 20_000)
 
 
-def layout_of(spec: Spec) -> Layout:
-    return _BY_SPEC[dense(spec.shape, spec.dtype) if spec.is_dense else Spec(*spec[:3])]
+def layout_of(spec: Spec, device: devices.device = CPU) -> Layout:
+    return _BY_SPEC[dense(spec.shape, spec.dtype) if spec.is_dense else Spec(*spec[:3]), device.index]
 
 
-def _array_layout(key: tuple[Shape, Shape, np.dtype]) -> Layout:
-    shape, strides, dtype = key
-    return layout_of(Spec(shape, dtype, tuple(step // dtype.itemsize for step in strides)))
+def _array_layout(key: tuple[Any, ...]) -> Layout:
+    shape, strides, dtype, *index = key
+    spec = Spec(shape, dtype, tuple(step // dtype.itemsize for step in strides))
+    return layout_of(spec, devices.cuda(*index) if index else CPU)
 
 
 _BY_ARRAY = Interned(_array_layout, 20_000)
 
 
 class Value:
-    """An array, or the promise of one: a recorded op's result has no attribute `array` until it has run."""
+    """An array, or the promise of one: a recorded op's result has no attribute `array` until it has run.
+
+    It is NumPy's or CuPy's, as `layout.device` says.
+    """
 
     __slots__ = ("array", "dtype", "failure", "layout", "origin", "serial", "shape")
 
@@ -98,7 +106,9 @@ def laid_out(array: np.ndarray, layout: Layout) -> Value:
     return value
 
 
-def value_of(array: np.ndarray) -> Value:
+def value_of(array: Any) -> Value:
+    if array.__class__ is gpu.ndarray:
+        return laid_out(array, _BY_ARRAY[array.shape, array.strides, array.dtype, array.data.device_id])
     return laid_out(array, _BY_ARRAY[array.shape, array.strides, array.dtype])
 
 
@@ -128,6 +138,7 @@ class Form:
         "__weakref__",
         "attrs",
         "cuts",
+        "device",
         "lead",
         "native",
         "native_gradients",
@@ -143,6 +154,8 @@ class Form:
         self.attrs: tuple[Any, ...] = key[1]
         self.operands: tuple[Layout, ...] = key[3:] if self.op.is_routine else key[3::2]
         self.tracked: tuple[bool, ...] = key[4::2] if key[2] else ()
+        self.device: devices.device = placing.device_of(self.op, self.attrs, self.operands, self.tracked)
+        """Where it runs, and its results are."""
         given = [layout.spec for layout in self.operands]
         narrow = any(is_half(each.dtype) for each in given) or (
             self.op in (elementwise.cast, half.narrow) and is_half(self.attrs[0])
@@ -150,13 +163,12 @@ class Form:
         if narrow:
             self.op = half.choose(self.op, given, self.attrs)
         found = specs.call(self.op, given, self.attrs)
-        layouts = map(layout_of, [found] if isinstance(found, Spec) else found)
+        layouts = [layout_of(each, self.device) for each in ([found] if isinstance(found, Spec) else found)]
         self.results = [(layout, layout.shape, layout.dtype) for layout in layouts]
         size = max((prod(each.shape) for each in (*self.operands, *(r[0] for r in self.results))), default=0)
-        self.native, self.native_gradients = (
-            native.worth(self.op, size) or native.product_worth(self.op, given),
-            native.gradients_worth(self.op, size),
-        )
+        on_cpu = self.device is CPU
+        self.native = on_cpu and (native.worth(self.op, size) or native.product_worth(self.op, given))
+        self.native_gradients = on_cpu and native.gradients_worth(self.op, size)
         self.recipe: Any = None
         """None unless the result gets a node."""
         if any(self.tracked) and self.op.grads and self.results[0][2].kind in FLOATS:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nbdl.base.devices import no_device
+from nbdl.base.devices import need_gpu
 from nbdl.cuda import amp
 
 __all__ = [
@@ -78,28 +78,28 @@ def max_memory_reserved(device: Any = None) -> int:
 
 
 def current_device() -> int:
-    raise no_device("cuda.current_device")
+    need_gpu("cuda.current_device")
 
 
 def set_device(device: Any) -> None:
-    raise no_device("cuda.set_device")
+    need_gpu("cuda.set_device")
 
 
 def synchronize(device: Any = None) -> Any:
-    raise no_device("cuda.synchronize")
+    need_gpu("cuda.synchronize")
 
 
 def reset_peak_memory_stats(device: Any = None) -> Any:
-    raise no_device("cuda.reset_peak_memory_stats")
+    need_gpu("cuda.reset_peak_memory_stats")
 
 
 def get_device_name(device: Any = None) -> Any:
-    raise no_device("cuda.get_device_name")
+    need_gpu("cuda.get_device_name")
 
 
 def get_device_capability(device: Any = None) -> Any:
-    raise no_device("cuda.get_device_capability")
+    need_gpu("cuda.get_device_capability")
 
 
 def get_device_properties(device: Any = None) -> Any:
-    raise no_device("cuda.get_device_properties")
+    need_gpu("cuda.get_device_properties")

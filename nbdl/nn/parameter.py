@@ -48,12 +48,13 @@ class _Uninitialized(core.Tensor):
 
     _becomes: type[core.Tensor]
     _dtype: core.dtype
+    _device = core.device("cpu")
     _FIX = "run the model on one batch first, so that its lazy layers learn their sizes"
 
     @classmethod
     def _blank(cls, requires_grad: bool, device: Any, dtype: Any) -> Any:
         self = core.Tensor._alias(cls._becomes, core.empty(0, device=device, dtype=dtype))
-        self.requires_grad_(requires_grad)._dtype = self.dtype
+        self.requires_grad_(requires_grad)._dtype, self._device = self.dtype, self.device
         self.__class__ = cls
         return self
 
@@ -75,12 +76,13 @@ class _Uninitialized(core.Tensor):
 
     @property
     def device(self) -> core.device:
-        return core.device("cpu")
+        return self._device
 
     def materialize(self, shape: Sequence[int], device: Any = None, dtype: Any = None) -> None:
         """Take a shape, filled with zeros."""
-        values = core.empty(shape, device=device, dtype=dtype or self._dtype)
+        values = core.empty(shape, device=device or self._device, dtype=dtype or self._dtype)
         del self._dtype
+        vars(self).pop("_device", None)
         self.__class__ = self._becomes  # type: ignore[assignment]
         self._data, self._storage = values._data, values._storage  # type: ignore[misc]
         structure.edits += 1

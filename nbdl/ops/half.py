@@ -20,6 +20,9 @@ from nbdl.ops.table import TABLE, Kind, Op, specs
 AS_THEY_ARE = {elementwise.copy, move.write, move.update, move.cat, move.index, move.fill}
 """Ops that do no arithmetic on 16-bit operands, or widen them themselves. Nor do views."""
 
+WRITING: set[Op] = set()
+"""The widened routines. They write to their operands' float32 copies, and round those back."""
+
 WIDE_FACTORS = (elementwise.mul, elementwise.div, elementwise.floor_divide)
 """One operand may be a float32 number, as in PyTorch: `x / 65536` is not `x / inf`."""
 
@@ -48,6 +51,10 @@ narrow = _unlisted(
     grads=[lambda m, g: g],
     spell=lambda s, x, dtype: x.narrowed(dtype),
 )
+
+
+fill_on = _unlisted(Kind.COMPOSITE, "fill(x; to, device)", body=lambda m, x, to, device: m.fill(x, to))
+"""`fill` on a GPU, from a number on the host. No other op names the device of its result."""
 
 
 def wide(m: Any, x: Any) -> Any:
@@ -117,7 +124,7 @@ def _widened(op: Op, kinds: tuple[np.dtype, ...]) -> Op:
             return rounded(m, result, kinds[0])
         return [rounded(m, x, kind) for x, kind in zip(result, kinds, strict=False)] + [*result[len(kinds) :]]
 
-    return _unlisted(
+    widened = _unlisted(
         Kind.ROUTINE if op.is_routine else Kind.COMPOSITE,
         f"{op.name}({', '.join(op.inputs)}; {', '.join(op.attrs)})",
         body=body,
@@ -125,6 +132,9 @@ def _widened(op: Op, kinds: tuple[np.dtype, ...]) -> Op:
         residuals=op.residuals,
         recompute=op.recompute,
     )
+    if op.is_routine:
+        WRITING.add(widened)
+    return widened
 
 
 def choose(op: Op, operands: Sequence[Spec], attrs: tuple[Any, ...]) -> Op:

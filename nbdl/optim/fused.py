@@ -7,7 +7,7 @@ choose between formulas, are part of the program.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,13 +16,16 @@ import numpy as np
 from nbdl import core
 from nbdl.base.context import local, structure
 from nbdl.base.errors import error, unsupported
+from nbdl.base.sites import here
 from nbdl.core import Tensor
+from nbdl.core.dispatch import compute
 from nbdl.core.node import Storage, new_storage
+from nbdl.core.placing import Apart
 from nbdl.core.routines import Repeated
 from nbdl.core.tensors import wrap
-from nbdl.ops import Kind, Op
+from nbdl.ops import Kind, Op, half
 from nbdl.ops.memory import filled
-from nbdl.ops.spec import FLOAT32, FLOAT64
+from nbdl.ops.spec import FLOAT32, FLOAT64, Shape
 from nbdl.optim.optimizer import Group, Optimizer, Params
 
 Settings = tuple[tuple[float, ...], tuple[bool, ...]]
@@ -68,7 +71,15 @@ def zeros_for(param: Tensor, storage: Storage) -> Tensor:
 
     State that is always written together may share one `storage`, so that a step has few writes to note.
     """
-    return wrap(filled(0, param._data.shape, param._data.dtype), storage)
+    return _state_for(param, 0, param._data.shape, param._data.dtype, storage)
+
+
+def _state_for(param: Tensor, value: float, shape: Shape, dtype: np.dtype, storage: Storage) -> Tensor:
+    storage.made_at = here()
+    if param.is_cpu:
+        return wrap(filled(value, shape, dtype), storage)
+    (array,) = compute(local.context, half.fill_on, [np.array(value, dtype)], (shape, param.device))
+    return wrap(array, storage)
 
 
 def check_range(name: str, value: Any, below: float | None = None) -> None:
@@ -157,7 +168,7 @@ class FusedOptimizer(Optimizer):
             for name in names:
                 if name not in state:
                     like = ((), FLOAT32) if name in self._counts else (param._data.shape, param._data.dtype)
-                    state[name] = wrap(filled(self._first(group, name), *like), storage)
+                    state[name] = _state_for(param, self._first(group, name), *like, storage)
 
     def _batches(self, group: Group, params: list[Tensor], flags: tuple[bool, ...]) -> list[Batch]:
         pick, names = _picker(self._kept, self._optional, flags)
@@ -211,17 +222,41 @@ class FusedOptimizer(Optimizer):
                     read.append(param._grad)
             for members, state, chosen in self._batches(group, params, flags) if params else ():
                 grads = read if members is params else [param._grad for param in members]
-                runner.run(members + state, [*grads, numbers], (len(members), chosen))
+                try:
+                    runner.run(members + state, [*grads, numbers], (len(members), chosen))
+                except Apart:
+                    self._step_by_device(position, members, state, numbers, chosen)
         return loss
 
     step._follows_settings = True  # type: ignore[attr-defined]
+
+    def _step_by_device(
+        self, position: int, params: list[Tensor], state: list[Tensor], numbers: Tensor, flags: Any
+    ) -> None:
+        """For a group that spans devices. State follows its parameter, if that has since moved."""
+        width = len(state) // len(params)
+        parts: dict[Any, tuple[list[Any], list[Tensor]]] = {}
+        for i, param in enumerate(params):
+            members, kept = parts.setdefault(param.device, ([], []))
+            members.append(param)
+            for tensor in state[i * width : (i + 1) * width]:
+                if tensor.device is not param.device:
+                    tensor.data = tensor.to(param.device)
+                kept.append(tensor)
+        for device, (members, kept) in parts.items():
+            runner = self._by_device.setdefault((position, device), Repeated(self._routine))
+            runner.run(members + kept, [*(each._grad for each in members), numbers], (len(members), flags))
+
+    @cached_property
+    def _by_device(self) -> dict[tuple[int, Any], Repeated]:
+        return {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_packed": {}}
 
     def _fitted(self, param: Tensor, name: str, value: Any) -> Any:
         if name in self._counts:
-            return core.tensor(float(value), dtype=core.float32)
+            return core.tensor(float(value), dtype=core.float32, device=param.device)
         if isinstance(value, Tensor) and value.shape != param.shape:
             raise error(
                 ValueError,

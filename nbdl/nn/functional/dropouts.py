@@ -31,7 +31,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     if inplace:
         return overwrite(input, dropout, p)
     chance = scalar(float(p), expect_kind("dropout", input, "f")._data.dtype)
-    return apply(activations.dropout, (input, chance, dropout_key()))
+    return apply(activations.dropout, (input, chance, dropout_key(input.device)))
 
 
 def _zeroed(input: Tensor, factors: Tensor, p: float) -> Tensor:

@@ -14,6 +14,7 @@ from nbdl.base.context import local, structure
 from nbdl.base.errors import error, unsupported
 from nbdl.base.sites import RawSite, here
 from nbdl.core import Tensor, deferred
+from nbdl.core.convert import gpu_named
 from nbdl.core.tensors import note
 from nbdl.nn.modules import _hooks, _state
 from nbdl.nn.modules._hooks import everywhere
@@ -233,16 +234,20 @@ class Module(Tree):
         if not isinstance(memory_format, formats.memory_format | None):  # the compiler chooses layouts itself
             raise error(TypeError, f"Module.to: expected a memory_format, got {memory_format!r}")
         # Trying the arguments on an empty tensor refuses bad ones before anything has changed.
-        probe = core.empty(0, dtype=core.float32).to(*args, **kwargs)
+        probe = core.empty(0, dtype=core.float32, device="cpu").to(*args, **kwargs)
         if not probe.is_floating_point():
             raise error(TypeError, f"Module.to: expected a floating-point dtype, got {probe.dtype}")
-        return self._apply(lambda t: t.to(*args, **kwargs) if t.is_floating_point() else t.to(probe.device))
+        names_device = kwargs.get("device") is not None or any(
+            isinstance(each, str | int | core.device | Tensor) and not isinstance(each, bool) for each in args
+        )
+        device = probe.device if names_device else None
+        return self._apply(lambda t: t.to(*args, **kwargs) if t.is_floating_point() else t.to(device))
 
     def cpu(self) -> Self:
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
-        return self.to("cuda")
+        return self.to(gpu_named(device))
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Move the module, for a caller who is about to fill its tensors anew."""
@@ -268,7 +273,8 @@ class Module(Tree):
         def converted(tensor: Any) -> Tensor:
             if not is_lazy(tensor):
                 return convert(tensor)
-            tensor._dtype = convert(core.empty(0, dtype=tensor.dtype)).dtype
+            probe = convert(core.empty(0, dtype=tensor.dtype, device=tensor.device))
+            tensor._dtype, tensor._device = probe.dtype, probe.device
             return tensor
 
         # Parameters stay the same objects, so ties and optimizers that hold them go on working.

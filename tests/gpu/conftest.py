@@ -1,0 +1,27 @@
+"""These tests run on the stand-in for CuPy, or with NBDL_TEST_GPU=1 on a real GPU."""
+
+import os
+
+import pytest
+
+import nbdl
+from tests.gpu import standin
+
+REAL = os.environ.get("NBDL_TEST_GPU") == "1"
+
+
+@pytest.fixture
+def machine():
+    """The stand-in with two GPUs, for a test that counts what is asked of them or changes what they are."""
+    if REAL:
+        pytest.skip("it needs the stand-in")
+    with standin.installed() as installed:
+        yield installed
+
+
+@pytest.fixture
+def cuda(request):
+    """A GPU, real or not."""
+    if not REAL:
+        request.getfixturevalue("machine")
+    return nbdl.empty(0, device="cuda").device

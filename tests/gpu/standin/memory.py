@@ -1,0 +1,78 @@
+"""Blocks of "GPU" memory. A pointer is the real address of host memory, so emulated kernels can follow it."""
+
+import ctypes
+import weakref
+
+import numpy as np
+
+from tests.gpu.standin.machine import machine
+
+_GRAIN = 512
+_JUNK = 0xFF
+"""As a float of any width it is NaN."""
+
+_blocks = weakref.WeakValueDictionary()
+
+
+class OutOfMemoryError(MemoryError):
+    def __init__(self, size, total, limit=0):
+        super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes).")
+
+
+class Memory:
+    ptr = size = 0
+
+    def __init__(self, size):
+        self.device_id, rounded = machine.current.device, -(-size // _GRAIN) * _GRAIN
+        if machine.used[self.device_id] + rounded > machine.capacity:
+            raise OutOfMemoryError(rounded, machine.used[self.device_id])
+        room = np.empty(size + 256, np.uint8)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(room))
+        start = -address % 256
+        self._bytes = room[start : start + size]
+        self._bytes.fill(_JUNK)
+        self.ptr, self.size = address + start if size else 0, rounded
+        machine.used[self.device_id] += rounded
+        _blocks[self.ptr] = self
+        for hook in machine.hooks if size else ():
+            hook.malloc_postprocess(
+                device_id=self.device_id, size=size, mem_size=rounded, mem_ptr=self.ptr, pmem_id=id(self)
+            )
+
+    def __del__(self, machine=machine):
+        machine.used[self.device_id] -= self.size
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.device_id, self.ptr = mem, mem.device_id, mem.ptr + offset
+
+    def __add__(self, offset):
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+
+    def _as(self, shape, dtype, strides):
+        """NumPy refuses a view that reaches outside the block."""
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        return np.ndarray(shape, dtype, self.mem._bytes, self.ptr - self.mem.ptr, strides)
+
+
+def pointer_at(address, anywhere=False):
+    """For what is handed a bare address. It must be in a live block on the current GPU."""
+    block = _blocks.get(address) or next(
+        (each for each in list(_blocks.values()) if each.ptr <= address < each.ptr + each.size), None
+    )
+    assert block and (anywhere or block.device_id == machine.current.device), "an illegal memory access"
+    return MemoryPointer(block, address - block.ptr)
+
+
+def alloc_pinned_memory(size):
+    block = (ctypes.c_char * size)()
+    ctypes.memset(block, _JUNK, size)
+    machine.pinned[ctypes.addressof(block)] = size
+    weakref.finalize(block, machine.pinned.pop, ctypes.addressof(block), None)
+    return block
+
+
+def is_memory_pinned(data):
+    return any(start <= data < start + size for start, size in list(machine.pinned.items()))
