@@ -21,7 +21,7 @@ PACKAGES = [
     "nn.attention",
 ]
 LEFT_OUT = re.compile(
-    r"""Container|CrossMapLRN2d|LinearCrossEntropy\w+|NLLLoss2d|factory_kwargs
+    r"""Container|CrossMapLRN2d|DataParallel|LinearCrossEntropy\w+|NLLLoss2d|factory_kwargs
     |\w+_with_indices|assert_int_or_pair|conv_tbc|(scaled_)?grouped_mm|scaled_mm|linear_cross_entropy
     |ScalingType|SwizzleType|PackedSequence_|NamedMemberAccessor|warn|cls_to_become
     |get_expected_\w+|check_\w+|permute_hidden|merge_masks
