@@ -1,4 +1,4 @@
-"""What the panel and the doctor cost a training step, in JupyterLab in Chromium: `python -m benchmarks.panel`.
+"""What the panel and the doctor cost a step, in JupyterLab in Chromium: `python -m benchmarks.panel`.
 
 Two kernels take turns at the same cell. One is as `import nbdl` leaves it, and in the other nbdl never hooks
 into IPython. The browser and the server share the kernels' cores, as they do on a laptop.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from nbdl.base.sites import Cell
@@ -20,6 +21,8 @@ class Hooks:
         self._running: Any = None
         """The `ExecutionInfo` of the cell that the user ran. Magics such as %%capture run others in it."""
         self._cell: Cell | None = None
+        self._shown_before = 0
+        """The `id` of the last exception that IPython had shown when the cell started."""
 
         sources = Sources(shell, self._compiling)
         shell.events.register("pre_run_cell", self._before)
@@ -49,6 +52,7 @@ class Hooks:
         if self._running is not None and not info.store_history:
             return
         self._running, self._cell = info, None
+        self._shown_before = id(getattr(sys, "last_value", None))
         fold_tracebacks(self._shell)  # %colors replaces the formatter.
 
     def _start(self, number: int) -> Cell:
@@ -62,4 +66,11 @@ class Hooks:
             return
         started, self._running, self._cell = self._cell, None, None
         if self._channel and started:
-            self._channel.cell_ended(result and (result.error_before_exec or result.error_in_exec))
+            self._channel.cell_ended(self._failure(result))
+
+    def _failure(self, result: Any) -> BaseException | None:
+        """`%%capture`, an Output widget and an older `%time` show an error, and let the cell succeed."""
+        if result is not None and not result.success:
+            return result.error_in_exec if result.error_before_exec is None else result.error_before_exec
+        shown = getattr(sys, "last_value", None)
+        return None if id(shown) == self._shown_before else shown

@@ -48,8 +48,8 @@ shell = InteractiveShell.instance(colors="nocolor", compiler_class=XCachingCompi
 found = {}
 for name, text in json.load(sys.stdin):
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        result = shell.run_cell(text, store_history=True, cell_id=name)
-    if failure := result.error_before_exec or result.error_in_exec:
+        shell.run_cell(text, store_history=True, cell_id=name)
+    if failure := vars(sys).pop("last_value", None):
         from nbdl.notebook.problems import as_finding
         site = as_finding(failure).sites[0]
         place = [site.cell.id, site.lineno, site.col, site.end_lineno, site.end_col]

@@ -87,6 +87,18 @@ def test_requests_are_answered_while_a_cell_runs(frontend):
     assert frontend.ask("", command="debugInfo")["body"]["isStarted"] is False, "the debugger still answers"
 
 
+def test_an_error_is_pushed_even_if_a_magic_swallows_it(frontend):
+    def pushed(code):
+        messages = [each["data"] for each in of_kind("comm_msg", frontend.run(code))]
+        last = [message["problems"] for message in messages if "problems" in message][-1]
+        return [(problem["message"].split(":")[0], problem["sites"][0]["line"]) for problem in last]
+
+    frontend.run("import nbdl")
+    assert pushed(MISTAKE) == [("RuntimeError", 2)]
+    assert pushed("%%capture\n\nmissing") == [("NameError", 3)]
+    assert pushed("1") == []
+
+
 def test_a_run_ends_with_its_cell_however_the_cell_ends(frontend):
     frontend.run("import nbdl")
     for code in [
