@@ -14,6 +14,7 @@ from typing import Any
 
 from nbdl.base.errors import FallbackWarning, error, warn
 from nbdl.base.names import lacks
+from nbdl.distributed._starting import spawn
 
 
 def _release(version: Any) -> tuple[int, ...]:
@@ -110,7 +111,8 @@ ABSENT: dict[str, dict[str, Any]] = {
     "torch.multiprocessing": {
         name: getattr(multiprocessing, name)
         for name in ("cpu_count", "get_context", "get_start_method", "set_start_method")
-    },
+    }
+    | {"spawn": spawn},
     "torch.onnx": {"is_in_onnx_export": _no},
     "torch.profiler": {},
     "torch.utils.checkpoint": {"checkpoint": _checkpoint},

@@ -52,10 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             runner.error(f"unknown option {others[0]!r}" if others else "expected a script to run")
         if arguments.ranks is not None and arguments.ranks < 1:
             runner.error(f"expected at least 1 as -n, got {arguments.ranks}")
-        try:
-            ranks.prepare(arguments.ranks, sys.argv[1:] if argv is None else argv, script[0])
-        except ranks.LaunchError as failure:
-            print(f"nbdl run: {failure}", file=sys.stderr)
+        if not ranks.prepare(arguments.ranks, sys.argv[1:] if argv is None else argv, script[0]):
             return 1
         return run.run(script, arguments.alias, arguments.hybrid, record=arguments.record)
     if others and not others[0].startswith("-"):

@@ -8,7 +8,6 @@ rounds are skipped, and only then does everything get its saved state.
 from __future__ import annotations
 
 import os
-import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +20,6 @@ from nbdl.compiler import memoir
 from nbdl.core.deferred import refuse_replay, unrecorded
 from nbdl.distributed import GroupMember
 from nbdl.distributed._channel import Alone
-from nbdl.distributed._job import Stopped
 from nbdl.runs import checkpoints, metrics
 from nbdl.runs.folder import START_AGAIN, Folder
 from nbdl.runs.loops import END, Loop, Rounds
@@ -150,7 +148,6 @@ class Run:
         if outer is not None and outer.has_steps:  # an evaluation, say, which need not be on all ranks
             yield from loop.items
             return
-        stopping = False
         try:
             self._loops.append(loop)
             if outer is None:
@@ -158,14 +155,11 @@ class Run:
             else:
                 outer.has_steps = True
             yield from self._rounds(loop)
-        except Stopped:
-            stopping = True
-            raise
         finally:
             self._loops.remove(loop)
             self._progress.clear()
             if outer is None:
-                self._end(stopping)
+                self._end()
 
     def _rounds(self, loop: Loop) -> Iterator[Any]:
         iterator, item = self._enter(loop)
@@ -323,7 +317,7 @@ class Run:
             self._state.restore(saved["state"], saved["rest"], label, START_AGAIN)
         self._totals = dict(saved["rest"]["totals"])
 
-    def _end(self, stopping: bool) -> None:
+    def _end(self) -> None:
         began, self._resuming = self._site is not None, None
         memoir.forget()
         try:
@@ -332,7 +326,7 @@ class Run:
         finally:
             if self._folder is not None:
                 self._folder.end()
-            self._termination.release(stopping)
+            self._termination.release()
 
     def _random(self) -> Any:
         with unrecorded():
@@ -366,4 +360,4 @@ class Run:
         self._saved_at, self._saved_step = time.monotonic(), self.step
         if stop:
             self._say(f"stopped by SIGTERM at {self._position()}; run it again to go on from there")
-            raise Stopped(128 + signal.SIGTERM)
+            self._termination.stop()

@@ -6,10 +6,12 @@ import signal
 import threading
 from typing import Any
 
+from nbdl.distributed._job import Stopped
+
 
 class Termination:
     def __init__(self) -> None:
-        self.asked = False
+        self.asked = self._stopping = False
         self._earlier: Any = None
 
     def hold(self) -> None:
@@ -22,9 +24,14 @@ class Termination:
     def _note(self, number: int, frame: Any) -> None:
         self.asked = True
 
-    def release(self, stopping: bool) -> None:
+    def stop(self) -> None:
+        self._stopping = True
+        raise Stopped(128 + signal.SIGTERM)
+
+    def release(self) -> None:
         """A signal that the run has not acted on goes to whoever would have had it."""
-        earlier, asked, self._earlier, self.asked = self._earlier, self.asked, None, False
+        earlier, asked, stopping = self._earlier, self.asked, self._stopping
+        self._earlier, self.asked, self._stopping = None, False, False
         if earlier is None or threading.current_thread() is not threading.main_thread():
             return
         signal.signal(signal.SIGTERM, earlier)

@@ -6,18 +6,18 @@ import bisect
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import zip_longest
-from typing import Any
+from itertools import compress, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbdl import core
 from nbdl.base.context import local
 from nbdl.base.errors import error, unsupported
 from nbdl.core import Tensor, engine
 from nbdl.core.node import Node, tick
-from nbdl.core.tensors import wrap
-from nbdl.distributed import DistError, _buckets
-from nbdl.distributed._channel import fingerprint
+from nbdl.distributed import DistError, ProcessGroup, _buckets
+from nbdl.distributed._channel import fingerprint, listed
 from nbdl.distributed._groups import member_of
 from nbdl.distributed._memory import described, settle, writing
 from nbdl.nn.modules.module import Module
@@ -27,6 +27,11 @@ __all__ = ["DistributedDataParallel"]
 
 _MOST_CALLS = 1 << 14
 """Forward calls that are remembered. A backward pass has to go through one of them."""
+
+
+class _Joining(NamedTuple):
+    divides_by_all: bool
+    throws: bool
 
 
 class _Calls:
@@ -93,12 +98,16 @@ class DistributedDataParallel(Module):
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         self.require_backward_grad_sync = True
         self._calls = _Calls(self)
+        self._joining: _Joining | None = None
         settle()
         group._channel.agree("DistributedDataParallel()")
         self._check_models()
         if init_sync:
-            with writing(list(module.parameters())) as arrays:
-                _buckets.broadcast(group, arrays + self._buffer_arrays(), self.bucket_bytes_cap)
+            self._share_model(group, 0)
+
+    def _share_model(self, group: ProcessGroup, root: int) -> None:
+        with writing(list(self.module.parameters())) as arrays:
+            _buckets.broadcast(group, arrays + self._buffer_arrays(), self.bucket_bytes_cap, root)
 
     def _check_models(self) -> None:
         group = self.process_group
@@ -140,28 +149,72 @@ class DistributedDataParallel(Module):
         finally:
             self.require_backward_grad_sync = before
 
-    def _synchronize(self) -> None:
+    @contextmanager
+    def join(
+        self,
+        divide_by_initial_world_size: bool = True,
+        enable: bool = True,
+        throw_on_early_termination: bool = False,
+    ) -> Iterator[None]:
+        """Lets the ranks take different numbers of steps inside the block.
+
+        One that has finished adds zeros to the others' gradients, and in the end gets their model.
+        """
+        before = self._joining
+        self._joining = _Joining(divide_by_initial_world_size, throw_on_early_termination) if enable else None
+        try:
+            yield
+            group = member_of(self.process_group)
+            if enable and group is not None and group.size() > 1:
+                steps = 0
+                while self._synchronize(finished=True):
+                    steps += 1
+                waits = group._channel.agree("the end of join()", steps)
+                self._share_model(group, waits.index(0))
+        finally:
+            self._joining = before
+
+    def _synchronize(self, finished: bool = False) -> bool:
+        """Average the gradients. A rank that has `finished` gives zeros, and learns if any has not."""
         parameters = [each for each in self.module.parameters() if each._tracked]
         group = member_of(self.process_group)
         if not parameters or group is None or group.size() == 1:
-            return
+            return False
         settle()
-        buffers, channel = self._buffer_arrays(), group._channel
-        sizes = sum(each.nbytes for each in parameters), sum(each.nbytes for each in buffers)
-        what = f"backward() of {type(self.module).__name__} with {sizes[0]:,} bytes of gradients"
-        present = bytes(each._grad is not None for each in parameters)
-        what += f" and {sizes[1]:,} of buffers" if buffers else ""
-        if len({*channel.agree(what, fingerprint(present))}) > 1:
-            anywhere = np.frombuffer(present, bool).copy()
-            channel.reduce([anywhere], "MAX")
-            for parameter, used in zip(parameters, anywhere, strict=True):
-                if used and parameter._grad is None:
-                    parameter._grad = wrap(np.zeros_like(parameter._data.read(), order="C"))
-        grads: list[Tensor] = [each._grad for each in parameters if each._grad is not None]
+        buffers = self._buffer_arrays()
+        present = bytes(each._grad is not None and not finished for each in parameters)
+        notes = group._channel.agree(
+            self._describe(parameters, buffers), -1 if finished else fingerprint(present)
+        )
+        working = [rank for rank, note in enumerate(notes) if note >= 0]
+        if not working:
+            return False
+        joining = self._joining or _Joining(True, False)
+        if joining.throws and len(working) < group.size():
+            message = (
+                f"only {listed([group._members[rank] for rank in working])} had not exhausted the inputs"
+            )
+            raise error(RuntimeError, f"join(throw_on_early_termination=True): {message}")
+        used = np.frombuffer(present, bool).copy()
+        if len({*notes}) > 1:
+            group._channel.reduce([used], "MAX")
+        grads = []
+        for parameter in compress(parameters, used):
+            grad = parameter._grad
+            grads.append(core.zeros_like(parameter) if finished or grad is None else grad)
+            if not finished:
+                parameter._grad = grads[-1]
         with writing(grads) as arrays:
-            _buckets.average(group, arrays, self.bucket_bytes_cap, group.size())
+            divisor = group.size() if joining.divides_by_all else len(working)
+            _buckets.average(group, arrays, self.bucket_bytes_cap, divisor)
         # PyTorch sends these before the next forward call, which hangs an evaluation on one rank alone.
-        _buckets.broadcast(group, buffers, self.bucket_bytes_cap)
+        _buckets.broadcast(group, buffers, self.bucket_bytes_cap, working[0])
+        return True
+
+    def _describe(self, parameters: list[Tensor], buffers: list[Any]) -> str:
+        sizes = f"{sum(each.nbytes for each in parameters):,} bytes of gradients"
+        sizes += f" and {sum(each.nbytes for each in buffers):,} of buffers" if buffers else ""
+        return f"backward() of {type(self.module).__name__} with {sizes}"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_calls": None}

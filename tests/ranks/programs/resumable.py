@@ -1,7 +1,10 @@
-"""A run with much that a resume could get wrong. Usage: FOLDER MODE [EPOCHS]."""
+"""A run with much that a resume could get wrong."""
 
 import contextlib
+import itertools
+import os
 import random
+import signal
 import sys
 
 import numpy as np
@@ -60,8 +63,37 @@ def train(folder, mode, epochs=3, after_step=lambda run: None, workers=0, **opti
     return model, history
 
 
-if __name__ == "__main__":
+def ending(steps, seconds):
+    """After so many steps, have the system end this process at any instruction within `seconds`."""
+    count = itertools.count(1)
+    return lambda run: next(count) == steps and signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def kill_again_and_again(folder, mode, epochs, kills):
+    """Forks stand for new processes, which would spend most of their time on imports."""
+    chance = random.Random(0)
+    for attempt in range(kills + 1):
+        end = ending(chance.randint(1, 3) * (attempt < kills), chance.uniform(1e-5, 4e-3))
+        if not (child := os.fork()):
+            train(folder, mode, epochs, end, save_steps=1 if attempt < kills else None)
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def on_ranks(folder, mode, epochs, how="", step="0"):
     distributed.init_process_group()
-    if distributed.get_world_size() == 1:
-        distributed.destroy_process_group()
-    train(sys.argv[1], sys.argv[2], int(sys.argv[3]), save_steps=int(sys.argv[4]) or None)
+
+    def after_step(run):
+        if how and run.step == int(step) and distributed.get_rank() == 1:
+            signal.raise_signal(getattr(signal, how))
+
+    model, _ = train(folder, mode, epochs, after_step, save_steps=4)
+    nbdl.save(model.state_dict(), f"{folder}.{distributed.get_rank()}")
+
+
+if __name__ == "__main__":
+    what, folder, mode, epochs, *more = sys.argv[1:]
+    if what == "kills":
+        kill_again_and_again(folder, mode, int(epochs), int(*more))
+    else:
+        on_ranks(folder, mode, int(epochs), *more)
