@@ -22,6 +22,7 @@ from nbdl.base.formats import (
     strided,
 )
 from nbdl.base.names import explain_missing as _explain_missing
+from nbdl.base.tracebacks import install as _fold_tracebacks
 from nbdl.core import *  # noqa: F403
 from nbdl.core.deferred import compiler as _slot
 from nbdl.core.native import slot as _native
@@ -184,6 +185,7 @@ class _Package(_types.ModuleType):
 _slot.wrap, _native.run = _hybridize, _run_natively
 _explain_missing(_sys.modules[__name__])
 _sys.modules[__name__].__class__ = _Package
+_fold_tracebacks()
 
 if "IPython" in _sys.modules:
     _import_module("nbdl.notebook").attach()

@@ -8,3 +8,11 @@ def _private_code_cache(tmp_path_factory):
         patch.setenv("NBDL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("NBDL_CACHE_MB", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _inquiries_must_not_fail(monkeypatch):
+    """In use, a fault in following an error back is swallowed, so that the error itself arrives."""
+    from nbdl.core.causes import state
+
+    monkeypatch.setattr(state, "strict", True)

@@ -7,56 +7,79 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from nbdl.base.account import Account, Where, account_of
 from nbdl.base.context import local
-from nbdl.base.scopes import Layer, layers_of
-from nbdl.base.sites import RawSite, Site, here, own_files, resolve
+from nbdl.base.sites import here, own_files
 
 E = TypeVar("E", bound=Exception)
+
+investigators: list[Callable[[Account], None]] = []
+"""Each may add to a new error's account. The core's follows tensors back, which this layer cannot."""
+
+_ABOUT_DATA = (RuntimeError, ValueError, IndexError, TypeError, AssertionError)
 
 
 class FallbackWarning(UserWarning):
     """Something that was asked to run as native code runs another, slower way."""
 
 
-class _Verbatim(str):
-    """A KeyError prints the repr of its argument, which would put the message on one escaped line."""
-
-    __repr__ = str.__str__
-
-
 def error(
-    kind: type[E], message: str, fix: str = "", related: Sequence[tuple[str, RawSite | None]] = ()
+    kind: type[E],
+    message: str,
+    fix: str = "",
+    related: Sequence[tuple[str, Where]] = (),
+    *,
+    causes: Sequence[tuple[str, Where]] = (),
+    clue: tuple[Any, ...] = (),
 ) -> E:
     """An exception of type `kind`, located on the user's current line and in the current layer.
 
-    `related` adds labelled sites, such as ("overwritten at", site). The exception's `sites` attribute
-    holds every site that the text shows, and `summary` holds `message` alone.
+    `related` adds labelled sites, such as ("saved at", site), and `causes` those that are more likely to be
+    wrong than the current line. A `clue` says how to look for more (see `nbdl.core.causes`). The exception
+    has the attributes `summary`, `fix`, `evidence`, `sites` and `labels`, with the likeliest site first.
     """
     context = local.context
-    raw, scope = context.replayed or (here(), context.scope)
-    layers = layers_of(scope)
-    shown = [("at", resolve(raw))]
-    lines = [message]
-    if layers:
-        layer = layers[-1]
-        lines.append(f"  in layer {_path(layers)}: {layer.kind}({layer.settings})")
-        shown.append(("layer made at", layer.made))
-    shown += [(label, resolve(site)) for label, site in related]
-    sites: list[Site] = []
-    for label, site in shown:
-        if site is not None:
-            sites.append(site)
-            lines += [f"  {label} {site}", *(f"    {line}" for line in site.excerpt())]
-    if fix:
-        lines.append(f"  fix: {fix}")
-    text = "\n".join(lines)
-    exception = kind(_Verbatim(text) if issubclass(kind, KeyError) else text)
-    vars(exception).update(sites=tuple(sites), summary=message)
+    account = Account(message, fix, clue).begin(*context.replayed or (here(), context.scope))
+    for label, where in related:
+        account.mention(label, where)
+    for label, where in causes:
+        account.blame(label, where)
+    # The operands of a recorded op are not on the stack, so its recorder asks for this later.
+    if context.replayed is None and issubclass(kind, _ABOUT_DATA) and (clue or not (related or causes)):
+        for investigate in investigators:
+            investigate(account)
+        account.clue = ()
+    exception = kind(message)
+    account.write_to(exception)
     return exception
+
+
+def adopt(failure: Exception, *evidence: str) -> Account:
+    """The account of an exception, which is begun here if NumPy or Python raised it.
+
+    The caller adds to it, and then calls `write_to`.
+    """
+    account = account_of(failure)
+    if account is None:
+        context = local.context
+        fix = "use a smaller batch, or fewer large tensors" if isinstance(failure, MemoryError) else ""
+        account = Account(str(failure), fix, is_foreign=True)
+        account.begin(*context.replayed or (here(), context.scope)).evidence += evidence
+    return account
+
+
+def escaped_from_us(failure: BaseException) -> bool:
+    """Whether it was raised in nbdl's code, or in NumPy's on our behalf, and not in the user's."""
+    ours, entry = False, failure.__traceback__
+    while entry is not None:
+        if entry.tb_frame.f_globals.get("__name__", "").partition(".")[0] != "numpy":
+            ours = own_files[entry.tb_frame.f_code.co_filename]
+        entry = entry.tb_next
+    return ours
 
 
 def unsupported(function: str, argument: str, value: object) -> NotImplementedError:
@@ -71,25 +94,3 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame is not None and own_files[frame.f_code.co_filename]:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
-
-
-def _path(layers: Sequence[Layer]) -> str:
-    """The innermost layer as the user would write it, such as `model.blocks[2].fc`."""
-    start = max(i for i, layer in enumerate(layers) if not layer.name)
-    path = _variable_holding(layers[start].ident) or layers[start].kind
-    for layer in layers[start + 1 :]:
-        path += "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in layer.name.split("."))
-    return path
-
-
-def _variable_holding(ident: int) -> str | None:
-    """The outermost name for the object: `model`, and not that of a parameter that it was passed as."""
-    found = None
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if not own_files[frame.f_code.co_filename]:
-            variables = [*frame.f_globals.items(), *frame.f_locals.items()]
-            names = (name for name, value in variables if id(value) == ident)
-            found = next((name for name in names if name != "self" and not name.startswith("_")), found)
-        frame = frame.f_back
-    return found

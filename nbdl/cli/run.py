@@ -46,7 +46,7 @@ def run(argv: Sequence[str], alias: str | None, hybrid: bool, record: str | None
         ranks.ended(how)
         raise
     except (Exception, KeyboardInterrupt) as failure:
-        failure.__traceback__ = _users_frames(failure)
+        failure.__traceback__ = _from_the_script_on(failure.__traceback__)
         sys.excepthook(type(failure), failure, failure.__traceback__)
         return 130 if isinstance(failure, KeyboardInterrupt) else 1
     ranks.ended(None)
@@ -64,15 +64,7 @@ def _recording(
     return Record(path, argv, lambda: vars(script))
 
 
-def _users_frames(failure: BaseException) -> TracebackType | None:
-    """The traceback from the script on. An error that nbdl has explained loses nbdl's own frames too."""
-    explained = hasattr(failure, "sites") or str(failure).startswith("nbdl lacks")
-    kept: list[TracebackType] = []
-    entry = failure.__traceback__
-    while entry is not None:
-        if not own_files[entry.tb_frame.f_code.co_filename] or (kept and not explained):
-            kept.append(entry)
+def _from_the_script_on(entry: TracebackType | None) -> TracebackType | None:
+    while entry is not None and own_files[entry.tb_frame.f_code.co_filename]:
         entry = entry.tb_next
-    for each in reversed(kept):
-        entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
     return entry

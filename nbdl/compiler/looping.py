@@ -65,6 +65,7 @@ def _start_of_round(ops: Sequence[Hashable]) -> int | None:
 
 
 class LoopRecorder(Recorder):
+    serves_calls = False
     _COUNTS = (
         "_patience", "_misses", "_forward", "_learning", "_longest_graph", "_room", "_since_backward",
         "_vain_tapes", "_vain_ops", "_new_ops", "_rest",

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base.account import account_of
 from nbdl.base.context import Place, local
 from nbdl.base.errors import FallbackWarning, error, warn
 from nbdl.base.scopes import Scope
@@ -23,6 +24,7 @@ from nbdl.compiler.graph import Unsupported
 from nbdl.compiler.history import Entry, History, Newcomer
 from nbdl.compiler.program import Program, Workspace
 from nbdl.compiler.tape import Pattern, Tape, elements_of, run_eagerly, steps_of
+from nbdl.core.causes import investigate_recorded
 from nbdl.core.dispatch import arrays_of
 from nbdl.core.node import Storage
 from nbdl.core.values import Form, Layout, Value, value_of
@@ -48,6 +50,8 @@ class Recorder:
     """Serves one compiled function on one thread. The core's side is `nbdl.core.deferred.Recorder`."""
 
     replays = False
+    serves_calls = True
+    """Whether a tape ends with a call, and not at whatever line comes to need its results."""
     whole = False
     """Whether reading a value in mid-call is an error."""
     _COUNTS: tuple[str, ...] = ("_patience", "_misses")
@@ -192,9 +196,9 @@ class Recorder:
 
     def _take_back(self, failure: BaseException) -> None:
         """The ops from the failing one on never happened, so neither should what the Python made of them."""
-        sites = getattr(failure, "sites", ())
+        account = account_of(failure)
         cause = f"{type(failure).__name__}: {getattr(failure, 'summary', failure)}" + (
-            f" ({sites[0]})" if sites else ""
+            f" ({account.at})" if account and account.at else ""
         )
         for value in self._values:
             if not hasattr(value, "array") and not hasattr(value, "failure"):
@@ -272,6 +276,10 @@ class Recorder:
             generated = self.programs.get(tape, True) is None or self._misses > NUMPY_MISSES
             for _ in run_eagerly(local.context, tape, self._places, inputs, wanted, arrays, generated):
                 self._done += 1
+        except Exception as failure:
+            was_read = local.context.recorder is self or not self.serves_calls
+            investigate_recorded(failure, tape.forms, values, self._places, arrays, self._done, was_read)
+            raise
         finally:
             for slot in wanted.keys() & arrays:
                 wanted[slot].array = arrays[slot]

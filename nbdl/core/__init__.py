@@ -26,6 +26,7 @@ from nbdl.base.dtypes import (
     set_default_dtype,
     uint8,
 )
+from nbdl.core import causes
 from nbdl.core.arithmetic import *
 from nbdl.core.autograd import *
 from nbdl.core.contraction import *

@@ -38,6 +38,7 @@ def _seed(out: Tensor, seed: Tensor | None) -> Tensor | None:
             RuntimeError,
             "this tensor does not require grad and does not have a grad_fn: nothing to differentiate",
             "compute it from parameters, outside no_grad(), with no detach(), item() or argmax() between",
+            clue=("no graph", out),
         )
     shape = out._data.shape
     if seed is None:
@@ -46,6 +47,7 @@ def _seed(out: Tensor, seed: Tensor | None) -> Tensor | None:
                 RuntimeError,
                 f"grad can be implicitly created only for scalar outputs, and this one has shape {shape}",
                 "reduce it first, with .mean() or .sum()",
+                clue=("shape", shape),
             )
         return None
     if expect_tensor("backward", seed)._data.shape != shape:

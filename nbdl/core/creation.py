@@ -39,7 +39,8 @@ def sizes(given: Sequence[Any]) -> Shape:
     try:
         return tuple(map(operator.index, given))
     except TypeError:
-        raise error(TypeError, f"expected sizes that are integers, got {tuple(given)}") from None
+        fix = "divide with //, since / gives a float" if any(isinstance(n, float) for n in given) else ""
+        raise error(TypeError, f"expected sizes that are integers, got {tuple(given)}", fix) from None
 
 
 def new_shape(given: Sequence[Any]) -> Shape:

@@ -14,7 +14,7 @@ import numpy as np
 from nbdl.base import gpu
 from nbdl.base.context import Context, local
 from nbdl.base.sites import RawSite, here
-from nbdl.core import moving, native, placing
+from nbdl.core import escapes, moving, native, placing
 from nbdl.core.node import Node, new_node, new_storage
 from nbdl.core.origins import hand_on
 from nbdl.core.tensors import Tensor, expect_tensor, over, wrap
@@ -38,7 +38,11 @@ def compute(context: Context, op: Op, arrays: Sequence[Any], attrs: tuple[Any, .
     """Run the op's kernel, now."""
     if gpu.cupy is not None and (index := placing.index_for(op, arrays, attrs)) is not None:
         return placing.run(context, op, arrays, attrs, index)
-    result = context.quietly(op.kernel, *arrays, *attrs)
+    try:
+        result = context.quietly(op.kernel, *arrays, *attrs)
+    except Exception as failure:
+        escapes.in_kernel(failure, op, arrays)
+        raise
     if op.is_view:
         return [result]
     if op.is_routine:

@@ -17,7 +17,7 @@ from nbdl.base.context import Context, local
 from nbdl.base.devices import CPU
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite, here
-from nbdl.core import native, release, report, stepwise
+from nbdl.core import escapes, native, release, report, stepwise
 from nbdl.core.dispatch import arrays_of, own, submit
 from nbdl.core.gradmode import set_grad_enabled
 from nbdl.core.inplace import assign, mark_written
@@ -69,7 +69,11 @@ def _propagate(
         if form.op is views.slice_ and form.operands[0].shape and targets[0] is not None:
             add_to_part(targets[0], g, form)
         else:
-            add(m.gradients(form, g, saved[part], targets))
+            try:
+                add(m.gradients(form, g, saved[part], targets))
+            except Exception as failure:
+                escapes.in_formula(failure, slot, form)
+                raise
 
 
 def _run_plan(m: Any, *arguments: Any, seen: dict[int, Any] | None = None) -> list[Any]:
@@ -167,17 +171,21 @@ def _run(
         exposed += tuple(each._data for each in given if each._storage.exports)
     attrs = (plan.steps, tuple(ones), tuple(returned), tuple(accumulated), measured)
     run = context.later = plan.later if context.recorder is None else None
-    if run is None and context.recorder is None and device is CPU:
-        arrays, journal = arrays_of(values), context.journal
-        if journal is not None and accumulated:
-            journal.writing(values[: len(accumulated)])
-        results = list(
-            map(value_of, own(context.quiet_pass(_run_plan, native.eager, *arrays, *attrs), arrays))
-        )
-        if journal is not None:
-            journal.submitted(BACKWARD, attrs, values, results, site, context.scope)
-    else:
-        results = (run or submit)(context, BACKWARD, values, attrs, site, exposed, len(accumulated))
+    try:
+        if run is None and context.recorder is None and device is CPU:
+            arrays, journal = arrays_of(values), context.journal
+            if journal is not None and accumulated:
+                journal.writing(values[: len(accumulated)])
+            results = list(
+                map(value_of, own(context.quiet_pass(_run_plan, native.eager, *arrays, *attrs), arrays))
+            )
+            if journal is not None:
+                journal.submitted(BACKWARD, attrs, values, results, site, context.scope)
+        else:
+            results = (run or submit)(context, BACKWARD, values, attrs, site, exposed, len(accumulated))
+    except Exception as failure:
+        escapes.in_pass(failure, plan.owners)
+        raise
     if accumulated:
         mark_written([each._storage for each in accumulated.values()], site)
     return results

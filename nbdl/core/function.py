@@ -6,6 +6,7 @@ With several differentiable outputs each gets a further node, which passes `{pos
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import weakref
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.base.sites import here
+from nbdl.base.sites import RawSite, here
 from nbdl.core import moving
 from nbdl.core.creation import filled
 from nbdl.core.deferred import on_failure
@@ -142,7 +143,9 @@ class _Call(_OwnRecipe):
             if not isinstance(grad, Tensor):
                 got = type(grad).__name__
                 raise self._error(
-                    RuntimeError, f"{name}: expected a tensor or None at index {i}, got {got}", ""
+                    RuntimeError,
+                    f"{name}: expected a tensor or None at index {i}, got {got}",
+                    "convert it with nbdl.as_tensor(...)",
                 )
             if target is not None:
                 parts.append(
@@ -175,7 +178,17 @@ class _Call(_OwnRecipe):
 
     def _error(self, kind: type[Exception], message: str, fix: str) -> Exception:
         node = self.ctx._owner and self.ctx._owner()
-        return error(kind, message, fix, [("applied at", node and node.site)])
+        returns = [("returned at", site) for site in _returns_of(self.function.backward)]
+        return error(kind, message, fix, [("applied at", node and node.site)], causes=returns)
+
+
+def _returns_of(function: Any) -> list[RawSite]:
+    """Its `return` statements. It has ended by now, so which of them it took is not known."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return []
+    ends = [each for each in dis.get_instructions(code) if each.opname in ("RETURN_VALUE", "RETURN_CONST")]
+    return [(code, each.offset) for each in reversed(ends)]
 
 
 def _stepwise_node(form: Any, edges: list[Any], site: Any, scope: Any) -> Node:

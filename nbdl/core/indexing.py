@@ -43,7 +43,10 @@ def checked(index: Tensor, size: int, dim: int, from_end: bool, kind: type[Excep
     """The positions in a dimension of `size` as int64, raising `kind` if one is outside it."""
     if index._data.dtype.kind != "i":
         raise error(
-            kind, f"expected indices that are integers, got {index.dtype}", "convert them with .long()"
+            kind,
+            f"expected indices that are integers, got {index.dtype}",
+            "convert them with .long()",
+            clue=("dtype", index._data.dtype),
         )
     return apply(move.check_index, (convert(index, INT64),), (size, dim, from_end, kind))
 

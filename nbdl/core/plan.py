@@ -29,6 +29,7 @@ def check_intact(node: Node, values: Sequence[Value] | None, storages: Sequence[
             "because an optimizer has stepped or a newer graph has been differentiated since",
             "detach() state carried from one step to the next, or pass retain_graph=True the first time",
             [(f"{name} ran at", node.site), ("first differentiated at", node.spent and node.spent[1])],
+            clue=("spent", node),
         )
     for value, storage in zip(values, storages, strict=True):
         if storage.written > node.time:
@@ -37,7 +38,9 @@ def check_intact(node: Node, values: Sequence[Value] | None, storages: Sequence[
                 "one of the variables needed for gradient computation has been modified by an inplace "
                 f"operation: {name} saved a tensor of shape {value.shape}",
                 "write to a clone(), or use the op that makes a new tensor",
-                [("saved at", node.site), ("overwritten at", storage.written_at)],
+                [("saved at", node.site)],
+                causes=[("overwritten at", storage.written_at), ("saved at", node.site)],
+                clue=("overwritten", storage),
             )
 
 

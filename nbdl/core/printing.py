@@ -106,4 +106,7 @@ def __repr__(self: Tensor) -> str:
 
 @method
 def __format__(self: Tensor, spec: str) -> str:
+    if spec and self._data.shape:
+        message = f"unsupported format string passed to Tensor.__format__: its shape is {self._data.shape}"
+        raise error(TypeError, message, "format one number, as in f'{loss.mean().item():.4f}'")
     return format(self.item(), spec) if not self._data.shape else object.__format__(self, spec)

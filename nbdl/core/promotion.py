@@ -101,6 +101,7 @@ def expect_kind(name: str, input: Tensor, kinds: str) -> Tensor:
             RuntimeError,
             f"{name}: expected {_KINDS[kinds]} tensor, got {expect_tensor(name, input).dtype}",
             fix,
+            clue=("dtype", input._data.dtype),
         )
     return input
 
@@ -111,4 +112,5 @@ def expect_same_dtype(name: str, first: Tensor, second: Tensor) -> None:
             RuntimeError,
             f"{name}: both tensors must have the same dtype, but got {first.dtype} and {second.dtype}",
             "convert one of them, such as with .float()",
+            clue=("dtype", (second if first.dtype is dtypes.default.floating else first)._data.dtype),
         )

@@ -34,9 +34,21 @@ def _resolved(input: Tensor, given: Sequence[Any]) -> Shape:
         raise error(
             RuntimeError,
             f"shape {list(wanted)} is invalid for an input of shape {had}, which has {count} elements",
-            "make the sizes multiply to that count; one of them may be -1",
+            f"make the sizes multiply to that count; one of them may be -1{_fitting(had, wanted)}",
         )
     return shape
+
+
+def _fitting(had: Shape, wanted: Shape) -> str:
+    """The likely mend of sizes that were meant to flatten each sample, as the end of a fix."""
+    if len(had) < 2 or len(wanted) < 2:
+        return ""
+    each = math.prod(had[1:])
+    if math.prod(wanted[1:]) == each:
+        return f". Here: this batch has {had[0]} samples, so write -1 or x.size(0) for {wanted[0]}"
+    if len(wanted) == 2 and wanted[0] in (-1, had[0]) and len(had) > 2:
+        return f". Here: each sample has {each} elements, and x.flatten(1) finds that by itself"
+    return ""
 
 
 def _viewable(input: Tensor, shape: Shape) -> bool:
@@ -275,7 +287,8 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, o
     for i, part in enumerate(parts):
         if part._data.shape != parts[0]._data.shape:
             shapes = f"tensor 0 has shape {parts[0]._data.shape} and tensor {i} has shape {part._data.shape}"
-            raise error(RuntimeError, f"stack expects each tensor to be equal size, but {shapes}")
+            fix = "pad them to one size, as nn.utils.rnn.pad_sequence does, or join them with cat"
+            raise error(RuntimeError, f"stack expects each tensor to be equal size, but {shapes}", fix)
     return cat([unsqueeze(part, dim) for part in parts], dim, out=out)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from nbdl.base import devices
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.core import placing, report
+from nbdl.core import escapes, placing, report
 from nbdl.core.creation import adopt, filled
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.gradmode import set_grad_enabled
@@ -150,6 +150,8 @@ def _gradients(node: Node, g: Any, targets: list[int | None], create_graph: bool
         if anomaly.enabled:
             where = error(RuntimeError, f"raised in {node.name()}", "", [("whose forward ran at", node.site)])
             failure.add_note(str(where))
+        else:
+            escapes.in_node(failure, node)
         raise
     if anomaly.enabled and anomaly.check_nan:
         for target, part in parts:
@@ -158,7 +160,7 @@ def _gradients(node: Node, g: Any, targets: list[int | None], create_graph: bool
                     RuntimeError,
                     f"Function '{node.name()}' returned nan values for its input {targets.index(target)}",
                     "look at the values that this op was given",
-                    [(f"{form.op.name} ran at", node.site)],
+                    causes=[(f"{form.op.name} ran at", node.site)],
                 )
     return parts
 

@@ -272,10 +272,31 @@ def axis(dim: int, shape: tuple[int, ...], extra: int = 0) -> int:
 
 def expect_tensor(name: str, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
-        fix = (
-            "convert it with nbdl.as_tensor(...)"
-            if isinstance(value, np.ndarray | list | float | int)
-            else ""
-        )
-        raise error(TypeError, f"{name}: expected a tensor, got {type(value).__name__}", fix)
+        raise error(TypeError, f"{name}: expected a tensor, got {type(value).__name__}", _to_tensor(value))
     return value
+
+
+def _to_tensor(value: Any) -> str:
+    """How to get a tensor from what was given in its place."""
+    first = value[0] if isinstance(value, tuple | list) and value else None
+    if hasattr(value, "_fields") and isinstance(first, Tensor):
+        return f"take one of its parts, such as .{value._fields[0]}"
+    if isinstance(value, tuple) and isinstance(first, Tensor):
+        return "take the tensor out of it: recurrent and attention layers return a pair, as in `out, _ = ...`"
+    if isinstance(first, Tensor):
+        return "unpack it, as in `x, y = batch`, or join its tensors with nbdl.stack(...)"
+    if isinstance(first, str):
+        return "number the names first, and make a tensor of the numbers"
+    if value is None:
+        return "look for a function, such as a forward, that has no `return`"
+    if hasattr(value, "to_numpy"):
+        return "convert it with nbdl.tensor(table.to_numpy())"
+    if callable(value):
+        return "call it, and pass its result"
+    if type(value).__module__.startswith("PIL."):
+        return "convert the image with transforms.ToTensor()"
+    return (
+        "convert it with nbdl.as_tensor(...)"
+        if isinstance(value, np.ndarray | list | tuple | float | int)
+        else ""
+    )

@@ -56,7 +56,7 @@ def of_error(failure: BaseException) -> Finding:
             entry = entry.tb_next
         places[:1] = [("at", site) for _, site in places[:1]]
     message = f"{type(failure).__name__}: {known.get('summary', failure)}"
-    return Finding("error", message, known.get("fix", ""), *located(places))
+    return Finding("error", message, known.get("fix", ""), *located(places), known.get("evidence", ()))
 
 
 listeners: list[Callable[[Finding], None]] = []

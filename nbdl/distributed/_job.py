@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from nbdl.base.errors import error
 from nbdl.base.sites import own_files
+from nbdl.base.tracebacks import folded, is_plain
 from nbdl.distributed import _launcher
 
 SECONDS_TO_EXIT = 3.0
@@ -133,13 +134,15 @@ class Job:
             self.mpi.Finalize()
 
     def _on_exception(self, kind: Any, failure: BaseException, trace: TracebackType | None) -> None:
-        if os.getpid() != self._pid or self._earlier_hook is not sys.__excepthook__:
+        if os.getpid() != self._pid or not is_plain(self._earlier_hook):
             self._earlier_hook(kind, failure, trace)
             self.fail(failure, trace)
         elif isinstance(failure, KeyboardInterrupt):
             self.fail(failure, trace)
         else:
-            self.fail(failure, trace, "".join(traceback.format_exception(kind, failure, trace)))
+            with folded(failure, trace) as shown:
+                details = "".join(traceback.format_exception(kind, failure, shown))
+            self.fail(failure, trace, details)
 
     def fail(self, failure: BaseException, trace: TracebackType | None, details: str = "") -> None:
         """Say which rank failed and where, and see to it that this process ends the job."""

@@ -37,17 +37,20 @@ def _check_linear(x: Any, weight: Any, *bias: Any) -> None:
                 RuntimeError,
                 f"linear: input and parameters must have the same dtype, but got {x.dtype} and {other.dtype}",
                 f"convert the input with .to(nbdl.{other.dtype})",
+                clue=("dtype", x.dtype),
             )
     if len(weight.shape) != 2:
         raise error(RuntimeError, f"linear: expected a 2-d weight, got one of shape {weight.shape}")
     outputs, inputs = weight.shape
     if x.shape[-1:] != (inputs,):
+        clue: tuple[Any, ...] = ()
         if prod(x.shape[1:]) == inputs:
             fix = "flatten each sample first, with x.flatten(1)"
         elif len(x.shape) == 2 and x.shape[0] == inputs:
             fix = "put the samples in the first dimension, with x.T"
         elif x.shape:
             fix = f"make the layer with in_features={x.shape[-1]}, or give it {inputs} features"
+            clue = "size", inputs, x.shape[-1]
         else:
             fix = "give the input a dimension, with x.unsqueeze(0)"
         raise error(
@@ -55,6 +58,7 @@ def _check_linear(x: Any, weight: Any, *bias: Any) -> None:
             f"linear: an input of shape {x.shape} does not fit a weight of shape {weight.shape}: "
             f"expected {inputs} features in the last dimension, got {x.shape[-1] if x.shape else 'none'}",
             fix,
+            clue=clue,
         )
     if bias and bias[0].shape not in ((outputs,), (1,), (), (1, outputs)):
         raise error(RuntimeError, f"linear: expected a bias of shape {(outputs,)}, got {bias[0].shape}")

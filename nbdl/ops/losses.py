@@ -19,6 +19,7 @@ def _bad_label(label: int, classes: int, kind: type[Exception]) -> Exception:
         "number the labels from 0"
         if label < 0
         else f"number the labels from 0, or output {label + 1} classes",
+        clue=("range", label, classes),
     )
 
 
@@ -41,6 +42,7 @@ def _bad_row(number: int, rows: int) -> Exception:
         IndexError,
         f"embedding: index {number} is out of range: a table of {rows} rows takes 0 to {rows - 1}",
         "number the tokens from 0" if number < 0 else f"make the table with at least {number + 1} rows",
+        clue=("range", number, rows),
     )
 
 
@@ -129,10 +131,16 @@ bce_with_logits = pointwise(
 
 
 def _bad_probability(value: float, role: str) -> Exception:
+    fix = (
+        "give logits to binary_cross_entropy_with_logits instead"
+        if role == "input"
+        else "scale the targets to 0 to 1"
+    )
     return error(
         RuntimeError,
         f"binary_cross_entropy: every element of {role} must be between 0 and 1, got {value:g}",
-        "give logits to binary_cross_entropy_with_logits instead" if role == "input" else "",
+        fix if value == value else "find the op that made the first NaN, with nbdl.watch()",
+        clue=("values", int(role == "target")),
     )
 
 

@@ -74,6 +74,16 @@ def _part(shapes: list[Shape], position: int, dim: int) -> views.Cut:
     return (*((0, size, 1) for size in shapes[0][:dim]), (start, shapes[position][dim], 1))
 
 
+def _joining(a: tuple[int, ...], b: tuple[int, ...]) -> str:
+    """A way to join two shapes that do not fit, as the end of a fix."""
+    if abs(len(a) - len(b)) == 1:
+        return f", after giving the one of shape {min(a, b, key=len)} its missing dimension with unsqueeze"
+    differing = [dim for dim, (m, n) in enumerate(zip(a, b, strict=False)) if m != n]
+    if len(a) == len(b) and len(a) > 3 and differing and differing[0] > 1:
+        return f", by padding or interpolating the smaller to {max(a[2:], b[2:])}"
+    return f", or join them along dim={differing[0]}" if len(a) == len(b) and len(differing) == 1 else ""
+
+
 def _cat_rule(*arguments: Any) -> Spec:
     *parts, dim = arguments
     first = parts[0].shape
@@ -83,7 +93,7 @@ def _cat_rule(*arguments: Any) -> Spec:
             raise error(
                 RuntimeError,
                 f"cat: tensor 0 has shape {first} but tensor {position} has shape {shape}",
-                f"make their sizes equal in every dimension but {dim}",
+                f"make their sizes equal in every dimension but {dim}{_joining(first, shape)}",
             )
     return dense((*first[:dim], sum(part.shape[dim] for part in parts), *first[dim + 1 :]), parts[0].dtype)
 
@@ -106,7 +116,13 @@ cat = Op(
 
 
 def _out_of_range(position: int, size: int, dim: int, kind: type[Exception]) -> Exception:
-    return error(kind, f"index {position} is out of bounds for dimension {dim} with size {size}")
+    message = f"index {position} is out of bounds for dimension {dim} with size {size}"
+    return error(
+        kind,
+        message,
+        f"keep the indices from 0 to {size - 1}" if size else "",
+        clue=("range", position, size),
+    )
 
 
 def _check_index(m: Any, index: Any, size: int, dim: int, from_end: bool, kind: type[Exception]) -> Any:

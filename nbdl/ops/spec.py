@@ -91,6 +91,17 @@ def expanded(spec: Spec, shape: Shape) -> Spec:
     return Spec(shape, spec.dtype, (0,) * (len(shape) - len(strides)) + tuple(strides), spec.offset)
 
 
+def _lining_up(shapes: tuple[Shape, ...]) -> str:
+    """How to make a shape that matches the front of another broadcast with it, as the end of a fix."""
+    long = max(shapes, key=len)
+    for short in shapes:
+        for start in range(len(long) - len(short)) if short else ():
+            if long[start : start + len(short)] == short:
+                index = ", ".join([":"] * len(short) + ["None"] * (len(long) - len(short) - start))
+                return f". Here: index the one of shape {short} with [{index}]"
+    return ""
+
+
 def broadcast(name: str, *shapes: Shape) -> Shape:
     """The shape that operands of these shapes stretch to. `name` is the op's, for the error."""
     result = shapes[0]
@@ -107,7 +118,8 @@ def broadcast(name: str, *shapes: Shape) -> Shape:
                     RuntimeError,
                     f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast: "
                     f"sizes {a} and {b} meet in dimension {dim - rank}",
-                    "shapes are lined up from the right, and each pair of sizes must be equal or include a 1",
+                    "shapes are lined up from the right, and each pair of sizes must be equal or include a 1"
+                    + _lining_up(shapes),
                 )
         result = tuple(b if a == 1 else a for a, b in pairs)
     return result

@@ -83,6 +83,9 @@ def _state_for(param: Tensor, value: float, shape: Shape, dtype: np.dtype, stora
 
 
 def check_range(name: str, value: Any, below: float | None = None) -> None:
+    if isinstance(value, str):
+        message = f"expected a number as {name}, got the string {value!r}"
+        raise error(TypeError, message, "convert it with float(): YAML reads 1e-3 as a string")
     if not value >= 0 or (below is not None and not value < below):
         limit = "at least 0" if below is None else f"at least 0 and below {below}"
         raise error(ValueError, f"Invalid {name}: expected {limit}, got {value}")

@@ -68,6 +68,7 @@ class Optimizer:
                 ValueError,
                 "optimizer got an empty parameter list",
                 "keep layers in attributes, nn.ModuleList or nn.Sequential, and call parameters() afresh",
+                clue=("no parameters",),
             )
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
@@ -88,12 +89,24 @@ class Optimizer:
         seen = {id(each) for group in self.param_groups for each in group["params"]}
         for each in params:
             if not isinstance(each, Tensor):
-                raise error(TypeError, f"an optimizer can only optimize tensors, got {type(each).__name__}")
+                message = f"an optimizer can only optimize tensors, got {type(each).__name__}"
+                raise error(
+                    TypeError, message, "join several models' as in [*a.parameters(), *b.parameters()]"
+                )
             if not each.is_leaf:
-                raise error(ValueError, "can't optimize a non-leaf Tensor", "use x.detach().requires_grad_()")
+                node = each.grad_fn
+                made = [(f"it is the result of {node.form.op.name} at", node.site)]
+                raise error(
+                    ValueError,
+                    "can't optimize a non-leaf Tensor",
+                    "use x.detach().requires_grad_()",
+                    causes=made,
+                )
             if id(each) in seen:
                 raise error(
-                    ValueError, f"a parameter of shape {each._data.shape} is given to the optimizer twice"
+                    ValueError,
+                    f"a parameter of shape {each._data.shape} is given to the optimizer twice",
+                    "list a shared parameter once, as dict.fromkeys(parameters) does",
                 )
             seen.add(id(each))
         param_group["params"] = params
@@ -145,7 +158,10 @@ class Optimizer:
         had, got = ([len(group["params"]) for group in each] for each in (self.param_groups, groups))
         if had != got:
             raise error(
-                ValueError, f"the optimizer has groups of {had} parameters, and the state is for {got}"
+                ValueError,
+                f"the optimizer has groups of {had} parameters, and the state is for {got}",
+                "make the optimizer over the parameters and groups that it had when the state was saved",
+                causes=[("optimizer made at", getattr(self, "_made", None))],
             )
         state: defaultdict[Tensor, Any] = defaultdict(dict)
         for group, own in zip(groups, self.param_groups, strict=True):

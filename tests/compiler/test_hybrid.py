@@ -235,7 +235,7 @@ def test_a_deferred_error_names_its_line_and_the_loop_can_go_on():
         before = model[0].weight.tolist()
         with pytest.raises(IndexError) as caught:
             train(model, optimizer, x[:8], nbdl.tensor([7] * 8))
-        assert "F.cross_entropy(out, y)" in caught.value.sites[0].text
+        assert "F.cross_entropy(out, y)" in caught.value.sites[caught.value.labels.index("at")].text
         assert model[0].weight.tolist() == before
         train(model, optimizer, x[:8], y[:8])
     assert model[0].weight.tolist() != before and block.stats.native_calls == 3

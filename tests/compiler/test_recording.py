@@ -69,7 +69,7 @@ def test_bad_label_raises_on_its_line_and_changes_nothing(label, static):
     y[3] = label
     with pytest.raises(IndexError, match=f"Target {label} is out of bounds") as raised:
         step(x, y)
-    assert "F.cross_entropy" in raised.value.sites[0].text
+    assert "F.cross_entropy" in raised.value.sites[raised.value.labels.index("at")].text
     assert all(a.equal(b) for a, b in zip(run.state(), before, strict=True))
     assert all(p.grad is None for p in run.model.parameters())
     native = step.stats.native_calls

@@ -94,7 +94,7 @@ def test_an_error_is_pushed_even_if_a_magic_swallows_it(frontend):
         return [(problem["message"].split(":")[0], problem["sites"][0]["line"]) for problem in last]
 
     frontend.run("import nbdl")
-    assert pushed(MISTAKE) == [("RuntimeError", 2)]
+    assert pushed(MISTAKE) == [("RuntimeError", 1)]
     assert pushed("%%capture\n\nmissing") == [("NameError", 3)]
     assert pushed("1") == []
 

@@ -42,7 +42,8 @@ def test_a_failing_script_leaves_its_runs_and_its_error(tmp_path):
     assert (update["passes"], update["live"]) == (5, False)
     assert [layer["name"] for layer in update["graph"]["layers"]] == ["model"]
     (error,) = (problem for problem in stored["problems"] if problem["kind"] == "error")
-    assert (error["sites"][0]["line"], error["sites"][0]["file"]) == (7, str(tmp_path / "train.py"))
+    assert [site["line"] for site in error["sites"][:2]] == [4, 7]
+    assert error["sites"][0]["file"] == str(tmp_path / "train.py")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run.nbdl", "train.py"]
 
 

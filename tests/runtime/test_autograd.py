@@ -73,7 +73,7 @@ def test_undetached_state_is_an_error_that_names_the_op(thrice):
 
     with pytest.raises(RuntimeError, match="backward through the graph a second time") as raised:
         thrice(run)
-    assert lines(raised)[1] == "state = (state + w).tanh()"
+    assert lines(raised)[0] == "state = (state + w).tanh()"
 
 
 def test_overwriting_a_saved_tensor_names_both_lines(thrice):
@@ -84,7 +84,7 @@ def test_overwriting_a_saved_tensor_names_both_lines(thrice):
 
     with pytest.raises(RuntimeError, match="modified by an inplace operation") as raised:
         thrice(run)
-    assert lines(raised) == ["y.sum().backward()", "y = leaf(1.0, 2.0).exp()", "y[:1].mul_(2)"]
+    assert lines(raised) == ["y[:1].mul_(2)", "y = leaf(1.0, 2.0).exp()", "y.sum().backward()"]
 
 
 def test_overwriting_logits_after_the_loss_is_fine():

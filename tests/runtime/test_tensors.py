@@ -146,4 +146,4 @@ def test_shape_error_names_the_line_the_layer_and_both_shapes(hybrid):
     text = str(raised.value)
     assert "(5, 32)" in text and "(10, 48)" in text and "model.head: Linear(in_features=48" in text
     assert "return 1 + self.head(self.blocks(x))\n               ^^^^^^^^^^^^^^^^^^^^^^^^^\n" in text
-    assert raised.value.sites[1].text.strip() == "self.head = nn.Linear(48, 10)"
+    assert raised.value.sites[0].text.strip() == "self.head = nn.Linear(48, 10)"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
@@ -80,9 +81,16 @@ def is_batched(name: str, shape: Shape, rank: int) -> bool:
             RuntimeError,
             f"{name}: expected an input of (batch, channels, {_SPATIAL[rank]}), with or without the batch, "
             f"got shape {shape}",
-            "add the missing dimensions with unsqueeze" if len(shape) <= rank else "reshape the input",
+            _more_dimensions(shape, rank) if len(shape) <= rank else "reshape the input",
         )
     return len(shape) == rank + 2
+
+
+def _more_dimensions(shape: Shape, rank: int) -> str:
+    fix = "add the missing dimensions with unsqueeze"
+    side = math.isqrt(shape[-1]) if len(shape) == rank == 2 else 0
+    flat = side > 1 and side * side == shape[-1] != shape[0]
+    return f"{fix}, or if each row is an image use x.view(-1, 1, {side}, {side})" if flat else fix
 
 
 def expect_floats(name: str, input: Layout, *parameters: Layout | None) -> None:
@@ -95,10 +103,11 @@ def expect_floats(name: str, input: Layout, *parameters: Layout | None) -> None:
                 RuntimeError,
                 f"{name}: input and parameters must have the same dtype, but got {kind} and {wanted}",
                 f"convert the input with .to({wanted})",
+                clue=("dtype", input.dtype),
             )
     if not kind.is_floating_point:
         message = f"{name}: expected a floating-point tensor, got {kind}"
-        raise error(RuntimeError, message, "convert it with .float()")
+        raise error(RuntimeError, message, "convert it with .float()", clue=("dtype", input.dtype))
 
 
 def expect_one_of(

@@ -124,10 +124,17 @@ def _check_sequences(q: Layout, k: Layout, v: Layout, width: int, heads: int, ba
         raise error(AssertionError, f"attention: expected each input as {order}, or without batch, got {got}")
     if q.shape[-1] != width or width % heads:
         raise error(
-            AssertionError, f"attention: expected a query of {width} features in {heads} heads, got {got}"
+            AssertionError,
+            f"attention: expected a query of {width} features in {heads} heads, got {got}",
+            f"make the layer with an embed_dim or d_model of {q.shape[-1]}, or give it {width} features",
+            clue=("size", width, q.shape[-1]),
         )
     if k.shape[:-1] != v.shape[:-1]:
-        raise error(AssertionError, f"attention: expected one value for each key, got {got}")
+        raise error(
+            AssertionError,
+            f"attention: expected one value for each key, got {got}",
+            "take the key and the value from one sequence",
+        )
     if len(q.shape) == 3 and q.shape[not batch_first] != k.shape[not batch_first]:
         fix = "" if batch_first else "if the batch comes first, make the layer with batch_first=True"
         raise error(

@@ -46,17 +46,20 @@ def _check_operands(
         inputs, outputs = outputs, inputs
     channels = x.shape[-rank - 1]
     if channels != inputs:
+        clue: tuple[str | int, ...] = ()
         if x.shape[-1] == inputs:
             fix = f"put the channels before the other dimensions, with x.movedim(-1, {int(batched)})"
         elif inputs == 1 and not batched:
             fix = "give each sample its channel dimension, with x.unsqueeze(1)"
         else:
             fix = f"make the layer with in_channels={channels}, or give it {inputs} channels"
+            clue = "size", inputs, channels
         raise error(
             RuntimeError,
             f"{name}: an input of shape {x.shape} does not fit a weight of shape {weight.shape}: "
             f"expected {inputs} channels, got {channels}",
             fix,
+            clue=clue,
         )
     if 0 in x.shape[-rank:]:
         raise error(RuntimeError, f"{name}: only the batch may be empty, got an input of shape {x.shape}")

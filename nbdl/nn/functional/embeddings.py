@@ -28,7 +28,7 @@ def padding_row(padding_idx: int | None, rows: int) -> int | None:
 def _row_numbers(name: str, input: Tensor, weight: Tensor) -> Tensor:
     if expect_tensor(name, input)._data.dtype.kind != "i":
         message = f"{name}: expected indices that are integers, got {input.dtype}"
-        raise error(RuntimeError, message, "convert them with .long()")
+        raise error(RuntimeError, message, "convert them with .long()", clue=("dtype", input._data.dtype))
     if len(shape := expect_tensor(name, weight)._data.shape) != 2:
         raise error(RuntimeError, f"{name}: expected a 2-d weight, got one of shape {shape}")
     return apply(losses.check_rows, (convert(input, INT64),), (shape[0],))

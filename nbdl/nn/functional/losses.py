@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from nbdl import core
 from nbdl.base.errors import error, warn
@@ -58,6 +59,14 @@ def _labels(name: str, input: Tensor, target: Tensor) -> Tensor:
             if batches
             else "give labels, with the classes in dimension 1 of the input"
         )
+        if got == shape:
+            fix += ". Here: turn one-hot rows into labels with target.argmax(1)"
+        elif len(shape) > 2 and got == shape[:-1]:
+            fix += ". Here: the classes come last, so pass input.movedim(-1, 1)"
+        elif batches and got and shape[0] != got[0] and len(shape) == 2 and shape[0] == math.prod(got):
+            fix += ". Here: flatten the labels too, with target.reshape(-1)"
+        elif batches and got and got[0] and shape[0] % got[0] == 0:
+            fix += ". Here: if a view(-1, n) changed the number of rows, use flatten(1) in its place"
         raise error(
             ValueError if batches else RuntimeError,
             f"{name}: an input of shape {shape} needs a target of shape {wanted}, got {got}",
@@ -67,7 +76,10 @@ def _labels(name: str, input: Tensor, target: Tensor) -> Tensor:
         return target
     if target.dtype is not core.uint8:
         raise error(
-            RuntimeError, f"{name}: expected labels of nbdl.int64, got {target.dtype}", "use target.long()"
+            RuntimeError,
+            f"{name}: expected labels of nbdl.int64, got {target.dtype}",
+            "use target.long()",
+            clue=("dtype", target._data.dtype, 1),
         )
     return target.long()
 
@@ -80,6 +92,7 @@ def _class_weight(name: str, input: Tensor, weight: Tensor) -> Tensor:
         raise error(
             RuntimeError,
             f"{name}: expected one weight for each of {classes} classes, got {weight._data.shape}",
+            f"give {classes} weights, or make the model's output as wide as they are",
         )
     return weight.view(classes, *[1] * (input.ndim - 2))
 
@@ -159,6 +172,8 @@ def _same_shape(name: str, input: Tensor, target: Tensor) -> None:
     a, b = expect_kind(name, input, "f")._data.shape, expect_kind(name, target, "f")._data.shape
     if a != b:
         fix = "use input.squeeze(-1)" if a == (*b, 1) else "reshape one of them"
+        if len(a) == 2 and a[1] > 1 and a[:1] == b:
+            fix += f". Here: for one label among {a[1]} classes use cross_entropy"
         raise error(ValueError, f"{name}: the target's shape {b} must be the same as the input's, {a}", fix)
 
 

@@ -74,6 +74,7 @@ def _last_dims(name: str, x: Layout, wanted: Any, *affine: Layout | None) -> tup
             RuntimeError,
             f"{name}: expected an input whose shape ends in {shape}, got {x.shape}",
             f"normalise over {x.shape[-len(shape) :]}, or move the features to the last dimension",
+            clue=("size", shape[0], x.shape[-1]) if len(shape) == 1 and x.shape else (),
         )
     for role, each in zip(("weight", "bias"), affine, strict=False):
         if each is not None and each.shape != shape:
@@ -125,6 +126,7 @@ def _by_channel(name: str, x: Layout, *members: Layout | None) -> tuple[np.dtype
                 "put the channels in dimension 1, with x.movedim(-1, 1)"
                 if last
                 else f"make the layer for {x.shape[1]} channels",
+                clue=() if last or len(each.shape) != 1 else ("size", each.shape[0], x.shape[1]),
             )
     spatial = tuple(range(2, len(x.shape)))
     return _working_dtype(name, x, *members), spatial, (x.shape[1], *[1] * len(spatial))

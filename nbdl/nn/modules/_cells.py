@@ -27,7 +27,8 @@ def state_parts(module: Module, hx: Any, count: int) -> list[Tensor]:
     if count == 1:
         return [expect_tensor(f"{name}'s state", hx)]
     if len(hx) != 2 or (isinstance(hx, Tensor) and hx.ndim < 3):
-        raise error(RuntimeError, f"{name}: expected the state as a pair (h, c), got {type(hx).__name__}")
+        message = f"{name}: expected the state as a pair (h, c), got {type(hx).__name__}"
+        raise error(RuntimeError, message, "pass (h, zeros_like(h)), or None for zeros")
     return [expect_tensor(f"{name}'s state", part) for part in hx]
 
 
@@ -63,7 +64,12 @@ class RNNCellBase(Module):
             )
         if shape[-1] != self.input_size:
             message = f"{name}: expected {self.input_size} features in the last dimension, got shape {shape}"
-            raise error(RuntimeError, message, f"make the cell with input_size={shape[-1]}")
+            raise error(
+                RuntimeError,
+                message,
+                f"make the cell with input_size={shape[-1]}",
+                clue=("size", self.input_size, shape[-1]),
+            )
         wanted, batch = (*shape[:-1], self.hidden_size), math.prod(shape[:-1])
         if hx is None:
             state = input.new_zeros(count, batch, self.hidden_size)
@@ -71,7 +77,10 @@ class RNNCellBase(Module):
             for part in (parts := state_parts(self, hx, count)):
                 if (got := part._data.shape) != wanted:
                     message = f"{name}: an input of shape {shape} needs a state of shape {wanted}, got {got}"
-                    raise error(RuntimeError if len(got) in (1, 2) else ValueError, message)
+                    fix = "make the state for this batch, or pass None for zeros"
+                    raise error(
+                        RuntimeError if len(got) in (1, 2) else ValueError, message, fix, clue=("shape", got)
+                    )
             state = (core.cat(parts) if count == 2 else parts[0]).reshape(count, batch, self.hidden_size)
         weights = Weights(cell, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
         states = all_states(drive_of(input.reshape(1, batch, shape[-1]), weights), state, weights)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbdl import core
 from nbdl.base.errors import error
+from nbdl.base.sites import RawSite
 from nbdl.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
@@ -122,7 +124,9 @@ def _has_a_say(module: Module) -> bool:
     return bool(hooks) or module.__class__._load_from_state_dict is not load_own
 
 
-def _refuse_if_unfit(root: Module, strict: bool, keys: IncompatibleKeys, misfits: list[str]) -> None:
+def _refuse_if_unfit(
+    root: Module, state: Mapping[str, Any], strict: bool, keys: IncompatibleKeys, misfits: list[str]
+) -> None:
     labelled = zip(("Missing", "Unexpected"), keys, strict=True)
     strays = [f"{label} key(s): {_some(names)}" for label, names in labelled if strict and names]
     if strays or misfits:
@@ -130,10 +134,39 @@ def _refuse_if_unfit(root: Module, strict: bool, keys: IncompatibleKeys, misfits
         raise error(
             RuntimeError,
             "\n  ".join([heading, *strays, *misfits]),
-            "rename the keys, or pass strict=False to load only those that match"
+            "rename the keys, or pass strict=False to load only those that match" + _renaming(state, keys)
             if strays
             else "build the model as it was when the state was saved",
+            causes=_misfitting_layers(root, state)[:2],
         )
+
+
+def _renaming(state: Mapping[str, Any], keys: IncompatibleKeys) -> str:
+    """What would make the keys match, as the end of a fix."""
+    missing, unexpected = keys.missing_keys, list(map(str, keys.unexpected_keys))
+    if not missing or not unexpected:
+        return ""
+    for key, value in state.items():
+        if isinstance(value, Mapping) and missing[0] in value:
+            return f". Here: the model's state is one entry of this checkpoint, so pass checkpoint[{key!r}]"
+    for longer, shorter in ((unexpected, missing), (missing, unexpected)):
+        prefix = longer[0].removesuffix(shorter[0])
+        if prefix.endswith(".") and {prefix + key for key in shorter} <= set(longer):
+            key = f"k.removeprefix({prefix!r})" if longer is unexpected else f"{prefix!r} + k"
+            return f". Here: pass {{{key}: v for k, v in state.items()}}"
+    return ""
+
+
+def _misfitting_layers(root: Module, state: Mapping[str, Any]) -> list[tuple[str, RawSite | None]]:
+    return [
+        (f"layer {path!r} made at" if path else "layer made at", module._made)
+        for path, module in root.named_modules()
+        if any(
+            isinstance(value := state.get(f"{path}.{name}".lstrip(".")), core.Tensor)
+            and _misfit(name, value, tensor, False)
+            for name, tensor in own_tensors(module)
+        )
+    ]
 
 
 @contextlib.contextmanager
@@ -155,21 +188,25 @@ def _undone_on_error(root: Module) -> Iterator[None]:
 def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         message = f"load_state_dict: expected a mapping of names to tensors, got {type(state).__name__}"
-        raise error(TypeError, message, "pass what model.state_dict() returned")
+        fix = "pass what model.state_dict() returned"
+        is_path = isinstance(state, str | os.PathLike)
+        raise error(
+            TypeError, message, f"{fix}, by reading the file with nbdl.load(path)" if is_path else fix
+        )
     keys, notes = IncompatibleKeys([], []), getattr(state, "_metadata", None) or {}
     misfits: list[str] = []
     if any(map(_has_a_say, root.modules())):
         # The user's code decides what fits, and expects each module to be loaded as it goes.
         with _undone_on_error(root):
             _load_in_turn((root, dict(state), ""), notes, assign, keys, misfits)
-            _refuse_if_unfit(root, strict, keys, misfits)
+            _refuse_if_unfit(root, state, strict, keys, misfits)
         return keys
     parts, waiting = [], [(root, dict(state), "")]
     while waiting:
         parts.append(part := waiting.pop())
         _check_own(*part, assign, keys, misfits)
         waiting += reversed(list(_parts(*part)))
-    _refuse_if_unfit(root, strict, keys, misfits)
+    _refuse_if_unfit(root, state, strict, keys, misfits)
     # The user's code is the one part that can still fail, so it goes before any tensor changes.
     for part in parts:
         _write_extra(*part)

@@ -111,6 +111,10 @@ class Tree:
             expected = "Module" if kind is Tree else kind.__name__
             message = f"the {noun} {name!r} has to be a {expected} or None, got {type(value).__name__}"
             fix = "wrap it in nn.Parameter(...)" if kind is Parameter and isinstance(value, Tensor) else ""
+            if kind is Tree and isinstance(value, type):
+                fix = f"make one, as in {value.__name__}()"
+            elif kind is Tree and callable(value):
+                fix = "use the layer of that name, as nn.ReLU() is for relu"
             raise error(TypeError, message, fix)
 
     def _register(self, table: str, name: str, value: object) -> None:

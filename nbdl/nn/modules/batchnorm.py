@@ -73,7 +73,10 @@ class _NormBase(Module):
         if input.ndim not in self._ranks:
             wanted = " or ".join(map(str, self._ranks))
             message = f"{type(self).__name__}: expected {wanted} dimensions, got shape {tuple(input.shape)}"
-            raise error(ValueError, message, "give it (batch, channels, ...), with the layer for that many")
+            fix = "give it (batch, channels, ...), with the layer for that many"
+            if type(self).__name__.startswith("BatchNorm") and 2 <= input.ndim <= 5:
+                fix += f". Here: that is BatchNorm{max(input.ndim - 2, 1)}d"
+            raise error(ValueError, message, fix)
 
     def extra_repr(self) -> str:
         settings = [*listed(self, "eps", "momentum", "affine"), f"bias={self.bias is not None}"]

@@ -40,7 +40,9 @@ class _InstanceNorm(_NormBase):
         batch = input.unsqueeze(0) if alone else input
         if self.affine and batch.size(1) != self.num_features:
             message = f"expected {self.num_features} channels, got an input of shape {tuple(input.shape)}"
-            raise error(ValueError, f"{type(self).__name__}: {message}")
+            fix = f"make the layer with num_features={batch.size(1)}"
+            clue = "size", self.num_features, batch.size(1)
+            raise error(ValueError, f"{type(self).__name__}: {message}", fix, clue=clue)
         members = self.running_mean, self.running_var, self.weight, self.bias
         own = self.training or not self.track_running_stats
         out = F.instance_norm(batch, *members, own, self.momentum or 0.0, self.eps)

@@ -11,7 +11,7 @@ from weakref import ref
 from nbdl import core
 from nbdl.base import dtypes, formats
 from nbdl.base.context import local, structure
-from nbdl.base.errors import error, unsupported
+from nbdl.base.errors import adopt, error, escaped_from_us, unsupported
 from nbdl.base.sites import RawSite, here
 from nbdl.core import Tensor, deferred
 from nbdl.core.convert import gpu_named
@@ -91,6 +91,10 @@ class Module(Tree):
             if hooked:
                 return _hooks.forward_with_hooks(self, args, kwargs)
             return self.forward(args[0]) if len(args) == 1 and not kwargs else self.forward(*args, **kwargs)
+        except Exception as failure:
+            if not hasattr(failure, "sites") and escaped_from_us(failure):
+                adopt(failure).write_to(failure)
+            raise
         finally:
             context.scope = outer
 

@@ -90,7 +90,9 @@ class GroupNorm(Module):
         super().__init__()
         if num_groups < 1 or num_channels % num_groups:
             raise error(
-                ValueError, f"GroupNorm: {num_channels} channels cannot be split into {num_groups} groups"
+                ValueError,
+                f"GroupNorm: {num_channels} channels cannot be split into {num_groups} groups",
+                f"choose num_groups that divides {num_channels}",
             )
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
         self.register_parameter("weight", blank((num_channels,), device, dtype, affine))

@@ -95,7 +95,11 @@ class RNNBase(Module):
         order = "(batch, steps, features)" if self.batch_first else "(steps, batch, features)"
         if len(shape) != 2 and (packed or len(shape) != 3):
             raise error(
-                ValueError, f"{name}: expected an input of {order}, or without the batch, got {shape}"
+                ValueError,
+                f"{name}: expected an input of {order}, or without the batch, got {shape}",
+                "join the features of a step, with x.flatten(2)"
+                if len(shape) > 3
+                else "give each step its features, with x.unsqueeze(-1)",
             )
         if shape[-1] != self.input_size:
             raise error(
@@ -104,6 +108,7 @@ class RNNBase(Module):
                 "add that dimension, with x.unsqueeze(-1)"
                 if self.input_size == 1
                 else f"make the layer with input_size={shape[-1]}",
+                clue=() if self.input_size == 1 else ("size", self.input_size, shape[-1]),
             )
         if not shape[self.batch_first and len(shape) == 3]:
             raise error(RuntimeError, f"{name}: expected at least one step in {order}, got shape {shape}")
@@ -127,6 +132,7 @@ class RNNBase(Module):
                     f"{type(self).__name__}: expected a state of shape {(count, *batch, size)}, "
                     f"got {part._data.shape}",
                     "make it (layers * directions, batch, hidden) for this batch, or pass None for zeros",
+                    clue=("state", part._data.shape, (count, *batch, size)),
                 )
         states = core.cat(parts, -1) if self.proj_size else core.stack(parts, 1)
         states = states.reshape(count, *shape)
