@@ -194,7 +194,9 @@ def sub(input: Operand, other: Operand, *old: Any, alpha: float | None = None, o
 
 
 def _zero_divisor(value: int) -> Exception:
-    return error(RuntimeError, "ZeroDivisionError: an integer tensor was divided by 0")
+    return error(
+        RuntimeError, "ZeroDivisionError: an integer tensor was divided by 0", "clamp(min=1) the divisor"
+    )
 
 
 def _divide(op: Op, input: Operand, other: Operand) -> Tensor:

@@ -68,6 +68,7 @@ def _parsed(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[Labels], Lab
                     f"einsum: in {equation!r} on shapes {', '.join(map(str, shapes))}, "
                     f"{label if isinstance(label, str) else '...'} stands for both {size} and "
                     f"{own[label] if size != own[label] else known}",
+                    "give dimensions of different sizes different letters",
                 )
             sizes[label] = known if size == 1 else size
     if not arrow:

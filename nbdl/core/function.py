@@ -6,7 +6,6 @@ With several differentiable outputs each gets a further node, which passes `{pos
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 import weakref
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.base.sites import RawSite, here
+from nbdl.base.sites import here
 from nbdl.core import moving
 from nbdl.core.creation import filled
 from nbdl.core.deferred import on_failure
@@ -23,6 +22,7 @@ from nbdl.core.dispatch import rebase, refresh, scalar
 from nbdl.core.gradmode import no_grad
 from nbdl.core.inplace import mark_written, restorer, update_node
 from nbdl.core.node import Node, new_node, tick
+from nbdl.core.origins import returns_of
 from nbdl.core.plan import check_intact
 from nbdl.core.stepwise import Always, in_graph
 from nbdl.core.tensors import Tensor, expect_tensor
@@ -178,17 +178,8 @@ class _Call(_OwnRecipe):
 
     def _error(self, kind: type[Exception], message: str, fix: str) -> Exception:
         node = self.ctx._owner and self.ctx._owner()
-        returns = [("returned at", site) for site in _returns_of(self.function.backward)]
+        returns = [("returned at", site) for site in returns_of(self.function.backward)]
         return error(kind, message, fix, [("applied at", node and node.site)], causes=returns)
-
-
-def _returns_of(function: Any) -> list[RawSite]:
-    """Its `return` statements. It has ended by now, so which of them it took is not known."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is None:
-        return []
-    ends = [each for each in dis.get_instructions(code) if each.opname in ("RETURN_VALUE", "RETURN_CONST")]
-    return [(code, each.offset) for each in reversed(ends)]
 
 
 def _stepwise_node(form: Any, edges: list[Any], site: Any, scope: Any) -> Node:

@@ -105,7 +105,11 @@ def _basic(input: Tensor, subscript: Any) -> tuple[Tensor, list[tuple[int, int, 
     shape = input._data.shape
     spare = len(shape) - sum(map(_span, items))
     if spare < 0:
-        raise error(IndexError, f"too many indices for a tensor of shape {shape}: got {len(shape) - spare}")
+        raise error(
+            IndexError,
+            f"too many indices for a tensor of shape {shape}: got {len(shape) - spare}",
+            "give one index for each dimension at most" if shape else "read its value with .item()",
+        )
     cut: list[Any] = []
     result: list[int] = []
     tensors, sliced, grown = [], False, False
@@ -114,7 +118,9 @@ def _basic(input: Tensor, subscript: Any) -> tuple[Tensor, list[tuple[int, int, 
         if item.__class__ is int:
             if not -shape[dim] <= item < shape[dim]:
                 raise error(
-                    IndexError, f"index {item} is out of bounds for dimension {dim} with size {shape[dim]}"
+                    IndexError,
+                    f"index {item} is out of bounds for dimension {dim} with size {shape[dim]}",
+                    f"keep the index below {shape[dim]}",
                 )
             cut.append(item % shape[dim])
             sliced = True
@@ -135,6 +141,7 @@ def _basic(input: Tensor, subscript: Any) -> tuple[Tensor, list[tuple[int, int, 
                 raise error(
                     IndexError,
                     f"a mask of shape {item._data.shape} does not match dimension {dim} of {shape}",
+                    "put the mask at the dimension of its size, as in x[:, mask]",
                 )
             else:
                 tensors.append((len(result), dim, item))
@@ -195,7 +202,9 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
         n not in (1, m) for n, m in zip(value.shape[::-1], shape[::-1], strict=False)
     ):
         raise error(
-            RuntimeError, f"a value of shape {had} cannot be broadcast to the {shape} that the index selects"
+            RuntimeError,
+            f"a value of shape {had} cannot be broadcast to the {shape} that the index selects",
+            f"give it the shape {shape}",
         )
     return value
 

@@ -51,7 +51,11 @@ def _ranked(name: str, input: Tensor, k: int, dim: int, largest: bool, least: in
     """The positions of the first `k` elements in order."""
     size, k = _length(input, dim), operator.index(k)
     if not least <= k <= size:
-        raise error(RuntimeError, f"{name}: k is {k}, but dimension {dim} has {size} elements")
+        raise error(
+            RuntimeError,
+            f"{name}: k is {k}, but dimension {dim} has {size} elements",
+            f"keep k from {least} to {size}",
+        )
     return on_dim(library.topk, input, dim, bool(largest), k if input.ndim else 1)
 
 

@@ -9,6 +9,8 @@ that they cost no search of the stack and form no chain that could grow:
 
 from __future__ import annotations
 
+import dis
+import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -82,3 +84,12 @@ def cut_off(how: str, source: Tensor, made: Tensor) -> Tensor:
     if (node := source._node) is not None and not hasattr(node.form, "is_custom"):  # which holds its `ctx`
         made._data.origin = node.form, node.site, node.scope
     return made
+
+
+def returns_of(function: Any) -> list[RawSite]:
+    """Its `return` statements, the last first. Once it has ended, which of them it took is not known."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return []
+    ends = [each for each in dis.get_instructions(code) if each.opname in ("RETURN_VALUE", "RETURN_CONST")]
+    return [(code, each.offset) for each in reversed(ends)]

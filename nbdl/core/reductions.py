@@ -185,7 +185,9 @@ def _extreme(whole: Any, position: Any, result: Any, input: Tensor, dim: Any, ke
     if dim is None:
         if not input.numel():
             raise error(
-                RuntimeError, f"a tensor of shape {input._data.shape} has no largest or smallest element"
+                RuntimeError,
+                f"a tensor of shape {input._data.shape} has no largest or smallest element",
+                "check numel() first, since a mask may select nothing",
             )
         return whole(input, (), keepdim)
     return picked(result, input, dim, position(input, dim, True), keepdim)

@@ -179,7 +179,11 @@ def expand(self: Tensor, *dims: Any, size: Sequence[int] | None = None) -> Tenso
         or min(to, default=0) < 0
         or any(n not in (1, m) for n, m in zip(shape, to[extra:], strict=True))
     ):
-        raise error(RuntimeError, f"cannot expand shape {shape} to {wanted}: only sizes of 1 can grow")
+        raise error(
+            RuntimeError,
+            f"cannot expand shape {shape} to {wanted}: only sizes of 1 can grow",
+            "add a dimension with unsqueeze first, or copy with repeat",
+        )
     return apply(views.expand, (self,), (to,))
 
 
@@ -205,6 +209,7 @@ def _real_axis(name: str, input: Tensor, dim: int) -> int:
         raise error(
             IndexError if name in ("select", "unbind") else RuntimeError,
             f"{name}: a 0-d tensor has no dimensions",
+            "join single numbers with stack" if name == "cat" else "give it one, with unsqueeze(0)",
         )
     return axis(dim, input._data.shape)
 
@@ -266,10 +271,16 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 def listed(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     if not isinstance(tensors, tuple | list):
-        raise error(TypeError, f"{name}: expected a list of tensors, got {type(tensors).__name__}")
+        raise error(
+            TypeError,
+            f"{name}: expected a list of tensors, got {type(tensors).__name__}",
+            f"write {name}([a, b])",
+        )
     if not tensors:
         raise error(
-            RuntimeError if name == "stack" else ValueError, f"{name}: expected a non-empty list of tensors"
+            RuntimeError if name == "stack" else ValueError,
+            f"{name}: expected a non-empty list of tensors",
+            "check that the loop which fills the list has run",
         )
     return [expect_tensor(name, each) for each in tensors]
 

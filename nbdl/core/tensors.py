@@ -266,6 +266,7 @@ def axis(dim: int, shape: tuple[int, ...], extra: int = 0) -> int:
         raise error(
             IndexError,
             f"Dimension out of range for shape {shape}: expected {-rank} to {rank - 1}, got {dim}",
+            "count dimensions from 0, or if one is missing, such as the batch, add it with unsqueeze",
         )
     return dim.__index__() % rank
 

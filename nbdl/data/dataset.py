@@ -96,7 +96,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         if any(tensor.dim() == 0 or len(tensor) != len(tensors[0]) for tensor in tensors):
             shapes = ", ".join(str(tuple(tensor.shape)) for tensor in tensors)
             message = f"TensorDataset: expected the same number of rows in each tensor, got shapes {shapes}"
-            raise error(AssertionError, message)
+            raise error(AssertionError, message, "put the samples in the first dimension of each")
         self.tensors = tensors
 
     def __getitem__(self, index: Any) -> tuple[Tensor, ...]:

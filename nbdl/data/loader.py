@@ -11,6 +11,7 @@ from nbdl.core.deferred import refuse_replay, unrecorded
 from nbdl.data.collate import default_collate, default_convert
 from nbdl.data.dataset import IterableDataset
 from nbdl.data.fetch import Fetcher
+from nbdl.data.lineage import mark_batch, origins_of
 from nbdl.data.sampler import (
     BatchSampler,
     RandomSampler,
@@ -175,6 +176,7 @@ class _Pass:
     ) -> None:
         self._loader = loader
         self._batches = batches
+        self._origins = origins_of(loader.dataset, loader.num_workers > 0)
         self.skippable = batches if indices is None else indices
         """Taking an item from this passes over a batch, if possible without loading it."""
 
@@ -184,7 +186,10 @@ class _Pass:
     def __next__(self) -> Any:
         refuse_replay("it takes a batch from a DataLoader")
         with unrecorded():
-            return next(self._batches)
+            batch = next(self._batches)
+        if self._origins:
+            mark_batch(batch, self._origins)
+        return batch
 
     def __len__(self) -> int:
         return len(self._loader)

@@ -20,6 +20,7 @@ import numpy as np
 from nbdl import core
 from nbdl.base import events
 from nbdl.base.context import Context, local
+from nbdl.base.tracebacks import folded
 
 # A request is one of these with its argument.
 FETCH, ADVANCE, RESTART = range(3)
@@ -111,7 +112,8 @@ def _next_reply(stream: Iterator[Any]) -> tuple[int, Any]:
 
 
 def _described(failure: Exception) -> tuple[int, Any]:
-    return FAILURE, (type(failure), "".join(traceback.format_exception(failure)))
+    with folded(failure, failure.__traceback__):
+        return FAILURE, (type(failure), "".join(traceback.format_exception(failure)))
 
 
 def _receive(connection: Any, requests: queue.SimpleQueue[bytes | None]) -> None:

@@ -16,7 +16,7 @@ import nbdl.nn.functional as F
 from nbdl import nn
 from nbdl.core import causes
 from nbdl.diagnose.findings import of_error
-from nbdl.utils.data import DataLoader, TensorDataset
+from nbdl.utils.data import DataLoader, Dataset, Subset, TensorDataset
 from tests.diagnose.programs import load
 
 SHARED = pathlib.Path(nbdl.__file__).parents[2] / "shared" / "cases" / "mistakes.py"
@@ -198,3 +198,18 @@ def test_the_error_arrives_even_if_following_it_back_fails(monkeypatch):
 def test_a_program_without_source_still_gets_its_lines():
     code = "w = nbdl.ones(2, requires_grad=True)\ny = w.exp()\ny += 1\ny.sum().backward()"
     assert [site.lineno for site in raised_by(exec, code, {"nbdl": nbdl}).sites] == [3, 2, 4]
+
+
+class Rows(Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, i):
+        return {"x": np.ones(3), "y": i + 1}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_batch_is_followed_into_the_users_dataset(workers):
+    (batch,) = DataLoader(Subset(Rows(), [0, 1, 2]), 3, num_workers=workers)
+    for failure in raised_by(F.nll_loss, batch["x"], batch["y"]), raised_by(nn.Linear(3, 1), batch["x"]):
+        assert failure.sites[0].text.strip() == 'return {"x": np.ones(3), "y": i + 1}'

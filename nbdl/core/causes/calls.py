@@ -22,6 +22,12 @@ from nbdl.core.values import Form, Value
 
 MOST_OPERANDS = 256
 LONGEST_TRAIL = 24
+_ENTERING = {
+    "numpy": "made from NumPy at",
+    "file": "loaded at",
+    "dataset": "loaded at",
+    "write": "last written at",
+}
 
 
 class Operand(NamedTuple):
@@ -58,9 +64,7 @@ class Call(NamedTuple):
 def trace(account: Account, operand: Operand, name: str, is_cause: bool = False) -> None:
     """Add the lines that last wrote to an operand and that made it."""
     what, site, _ = operand.trail[0] if operand.trail else ("", None, None)
-    made = {"numpy": "made from NumPy at", "file": "loaded at"}.get(
-        what, "made at" if is_cause else "comes from"
-    )
+    made = _ENTERING.get(what, "made at" if is_cause else "comes from")
     at = account.at
     for label, raw in (("last written at", operand.written_at), (made, site)):
         place = resolve(raw)

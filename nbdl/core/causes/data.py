@@ -56,7 +56,7 @@ def wrong_dtype(account: Account, call: Call, dtype: np.dtype, start: int = 0) -
             return
         account.fix = "pass the model's scores themselves, and not the classes that they predict"
     trace(account, operand, f"the {dtype} tensor", is_cause=True)
-    if dtype == FLOAT64 and _last_op(operand) in ("numpy", "numbers"):
+    if dtype == FLOAT64 and _last_op(operand) in ("numpy", "numbers", "dataset"):
         account.sharpen("NumPy and pandas give float64, so add .float() where the tensor is made")
 
 
