@@ -57,6 +57,7 @@ CASES = [
     ("(W.data * 2).sum().backward()", "remove .data"),
     ("(R(3) - W.detach()).sum().backward()", "use that tensor as it is"),
     ("T.from_numpy(W.detach().numpy()).sum().backward()", "on tensors all the way"),
+    ("T.tensor(W.sum().item()).backward()", "item() only for printing"),
     ("(W > 0).float().mean().backward()", "the values before that op"),
     ("(R(2, 3) @ R(3)).sum().backward()", "requires_grad=True"),
     ("T.optim.SGD([M.parameters(), M.parameters()], lr=0.1)", "[*a.parameters(), *b.parameters()]"),

@@ -106,7 +106,9 @@ def test_both_sides_of_a_residual_are_followed_to_their_layers():
     first = nn.Linear(4, 8)
     second = nn.Linear(8, 6)
     h = first(nbdl.ones(2, 4))
-    found = places(raised_by(lambda: h + second(h).relu()))
+    found = places(failure := raised_by(lambda: h + second(h).relu()))
+    assert failure.sites[0].text.strip() == "second = nn.Linear(8, 6)"
+    assert failure.fix.endswith("make second with out_features=8")
     assert found["the tensor of shape (2, 8) comes from first, made at"] == "first = nn.Linear(4, 8)"
     assert found["the tensor of shape (2, 6) comes from second, made at"] == "second = nn.Linear(8, 6)"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbdl.base.account import Account
 from nbdl.core.causes.calls import Call, Operand, trace
-from nbdl.core.causes.layers import describe_input, producer_of
+from nbdl.core.causes.layers import blame_branch, describe_input, producer_of
 from nbdl.ops.spec import FLOAT64, Shape
 
 MOST_TRACED = 3
@@ -33,6 +33,8 @@ def mentioned(account: Account, call: Call) -> None:
     for operand in call.operands:
         if operand.value.shape and str(operand.value.shape) in account.message and not operand.is_parameter:
             named.setdefault(f"the tensor of shape {operand.value.shape}", operand)
+    if len(named) == 2 and "do not broadcast" in account.message:
+        blame_branch(account, *named.values())
     for name, operand in list(named.items())[:MOST_TRACED]:
         if (producer := producer_of(operand)) is not None and len(named) > 1:
             account.mention(f"{name} comes from {producer.path}, made at", producer.made)

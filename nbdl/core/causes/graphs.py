@@ -46,6 +46,8 @@ def no_graph(account: Account, call: Call, tensor: Tensor) -> None:
     what, site, scope = origin or (None, None, None)
     if what in _LEFT:
         why, label, fix = _LEFT[what]
+        if what == "numbers" and any(".item()" in each.text for each in _statements(site, None)):
+            fix = "keep the tensor, and use item() only for printing"
     elif not getattr(what, "cuts", False):
         why, label = "nothing that it was computed from requires a gradient", "computed at"
         fix = "make the weights with requires_grad=True, or as nn.Parameter"

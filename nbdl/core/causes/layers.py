@@ -28,6 +28,11 @@ class Producer(NamedTuple):
     since: Sequence[Origin]
     """Its last op and those after it, the latest first."""
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether nothing has been added or joined to its result, so that its size can change by itself."""
+        return not any(getattr(form, "op", None) and form.op.name in _JOINS for form, _, _ in self.since[:-1])
+
 
 def _our_layer(scope: Scope | None) -> tuple[int, Any]:
     """The outermost of our layers in a scope, other than a container, and its depth."""
@@ -78,12 +83,32 @@ def wrong_size(account: Account, call: Call, wanted: int, got: int) -> None:
             trace(account, operand, f"the tensor of shape {operand.value.shape}")
         return
     account.blame(f"{producer.path} made at", producer.made)
-    joined = any(getattr(form, "op", None) and form.op.name in _JOINS for form, _, _ in producer.since[:-1])
-    if producer.size == got and not joined:
+    if producer.size == got and producer.is_alone:
         how = "by making" if ", or give it " in account.fix else "or make"
         account.fix += f", {how} {producer.path} with {producer.setting}={wanted}"
     elif 2 * producer.size == got and "bidirectional=True" in producer.description:
         account.evidence.append(f"a bidirectional layer gives twice its {producer.setting}")
+
+
+def blame_branch(account: Account, a: Operand, b: Operand) -> None:
+    """Of two tensors that differ in one size, one may be a branch off the other, as in a residual block."""
+    for trunk, branch in ((a, b), (b, a)):
+        shapes = trunk.value.shape, branch.value.shape
+        differing = [(m, n) for m, n in zip(*shapes, strict=False) if m != n]
+        if len(shapes[0]) != len(shapes[1]) or len(differing) != 1 or not trunk.trail:
+            return
+        wanted, got = differing[0]
+        producer = producer_of(branch)
+        if producer and producer.size == got and producer.is_alone and _follows(branch, producer, trunk):
+            account.blame(
+                f"the tensor of shape {shapes[1]} comes from {producer.path}, made at", producer.made
+            )
+            account.sharpen(f"make {producer.path} with {producer.setting}={wanted}")
+            return
+
+
+def _follows(branch: Operand, producer: Producer, trunk: Operand) -> bool:
+    return trunk.trail[0][:2] in [origin[:2] for origin in branch.trail[len(producer.since) :]]
 
 
 def wrong_state(account: Account, call: Call, got: Shape, wanted: Shape) -> None:
