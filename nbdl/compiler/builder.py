@@ -35,7 +35,9 @@ def divisor(number: int, most: int) -> int:
 class Builder:
     """Every method returns a reference of the shape that the eager op would give, in any layout."""
 
-    def __init__(self) -> None:
+    def __init__(self, splits: bool = True) -> None:
+        self.splits = splits
+        """Whether a long sum is cut into parts. A back end that shares one out by itself needs none."""
         self.nodes: list[Node] = []
         self.origin: Any = None
         """Given to each new node."""
@@ -132,7 +134,8 @@ class Builder:
         domain, dtype, parts = operand.spec.shape, operand.spec.dtype, 1
         left = tuple(size for d, size in enumerate(domain) if d not in going)
         # Long rows that stay between the reduced dimensions can be shared out as they are.
-        if going[0] == 0 and prod(domain) >= SPLIT_SIZE and (not left or len(domain) - 1 not in going):
+        long = self.splits and going[0] == 0 and prod(domain) >= SPLIT_SIZE
+        if long and (not left or len(domain) - 1 not in going):
             parts = divisor(domain[0], min(64, prod(domain) // max(32 * prod(left), 8192)))
         if parts == 1:
             return self.share(Node(Role.REDUCE, left, dtype, op, (operand,), (going, 1), domain))

@@ -8,6 +8,7 @@ separate, so it is given a copy of the view.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -33,9 +34,19 @@ class Overlaps:
         self.pairs: dict[int, int] = {}
         """For each input that is copied, the written one that it was found in."""
 
+    @staticmethod
+    def address(array: Any) -> int:
+        return array.ctypes.data
+
+    def copy(self, array: Any, size: int) -> Any:
+        """The program knows the strides, so the gaps among the `size` bytes are copied too."""
+        if not array.flags.forc:
+            array = as_strided(array, (size // array.itemsize,), (array.itemsize,))
+        return array.copy("K")
+
     def find(self, inputs: Sequence[np.ndarray]) -> bool:
         """Whether these inputs have such pairs that were not known."""
-        starts, sizes = np.array([array.ctypes.data for array in inputs]), np.array(self._sizes)
+        starts, sizes = np.array(list(map(self.address, inputs))), np.array(self._sizes)
         found = {
             inner: outer
             for outer, time in self._first_writes.items()
@@ -52,9 +63,6 @@ class Overlaps:
         """The program tests that `outer` overlaps nothing else, so no other write can reach `inner`."""
         given, sizes = list(inputs), self._sizes
         for inner, outer in self.pairs.items():
-            array = inputs[inner]
-            if 0 <= array.ctypes.data - inputs[outer].ctypes.data <= sizes[outer] - sizes[inner]:
-                if not array.flags.forc:  # the program knows the strides, so the gaps are copied too
-                    array = as_strided(array, (sizes[inner] // array.itemsize,), (array.itemsize,))
-                given[inner] = array.copy("K")
+            if 0 <= self.address(inputs[inner]) - self.address(inputs[outer]) <= sizes[outer] - sizes[inner]:
+                given[inner] = self.copy(inputs[inner], sizes[inner])
         return given

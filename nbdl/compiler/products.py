@@ -46,7 +46,7 @@ def contract(build: Builder, a: Ref, b: Ref, batch: int, depth: int, panel: Pane
     a, b = _depth_in_order(a, b, batch, depth, by_left=repacked or b.spec.strides[-1] == 1)
     if repacked and (b.spec.strides[-1] != 1 or prod(inner) < prod(rows) or reused):
         b = _in_panels(build, b, batch + depth, depth, width)
-    if prod(inner) >= LONG_DEPTH and out.size <= SMALL_RESULT:
+    if build.splits and prod(inner) >= LONG_DEPTH and out.size <= SMALL_RESULT:
         parts = divisor(a.spec.shape[-depth], min(16, prod(inner) // 1024))
         if parts > 1:
             return _in_parts(build, a, b, batch, depth, parts, out)

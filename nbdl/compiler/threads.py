@@ -1,14 +1,19 @@
-"""How many threads native code runs on."""
+"""How many threads native code runs on, and is compiled on."""
 
 from __future__ import annotations
 
 import math
 import operator
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from nbdl.base.errors import error
+
+Made = TypeVar("Made")
 
 
 def _quotas(root: Path) -> Iterator[float]:
@@ -69,3 +74,24 @@ def share_cores(ranks: int) -> None:
     """Keep to this process's share of the cores that `ranks` processes have, unless the user has chosen."""
     if not setting.chosen:
         set_num_threads(max(1, setting.count // ranks))
+
+
+def together(job: Callable[[str], Made], texts: Sequence[str]) -> list[Made]:
+    """One thread for each. What another fails at, or could not be started for, this thread does itself."""
+    done: dict[str, Made] = {}
+
+    def attempt(text: str) -> None:
+        with suppress(Exception):
+            done[text] = job(text)
+
+    started = []
+    try:
+        for text in texts[1:]:
+            with suppress(RuntimeError):
+                (thread := threading.Thread(target=attempt, args=(text,), name="nbdl-compile")).start()
+                started.append(thread)
+        done.update((text, job(text)) for text in texts[:1])
+    finally:
+        for thread in started:
+            thread.join()
+    return [done.get(text) or job(text) for text in texts]

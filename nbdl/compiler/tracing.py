@@ -46,8 +46,8 @@ def _check_distinct(written: Spec | None) -> None:
 
 
 class _Tracer(Backend):
-    def __init__(self, panel: products.PanelWidth) -> None:
-        self.build, self._panel = Builder(), panel
+    def __init__(self, panel: products.PanelWidth, splits: bool) -> None:
+        self.build, self._panel = Builder(splits), panel
         self.forward: dict[Any, list[tuple[int, list[_Value]]]] = defaultdict(list)
         """By op, attributes and shapes: places on the tape, each with its operands and results."""
         self._constants: set[Node] = set()
@@ -96,7 +96,7 @@ class _Tracer(Backend):
             return super().scan(cell, first, sequences, constants, backwards)
 
         def body(specs: list[Spec]) -> tuple[Builder, list[Ref]]:
-            inner = _Tracer(self._panel)
+            inner = _Tracer(self._panel, self.build.splits)
             inner.build.origin = self.build.origin
             given = [inner.build.input(i, spec) for i, spec in enumerate(specs)]
             inner._constants = {ref.node for ref in given[1 + len(sequences) :]}
@@ -152,10 +152,14 @@ class _Tracer(Backend):
 
 
 def trace(
-    steps: Sequence[Step], specs: list[Spec], wanted: Sequence[int], panel: products.PanelWidth
+    steps: Sequence[Step],
+    specs: list[Spec],
+    wanted: Sequence[int],
+    panel: products.PanelWidth,
+    splits: bool = True,
 ) -> Graph:
     """The graph that computes the slots `wanted`, and makes the tape's writes to its inputs."""
-    tracer = _Tracer(panel)
+    tracer = _Tracer(panel, splits)
     build = tracer.build
     given = [build.input(i, spec) for i, spec in enumerate(specs)]
     inputs = [_new(ref) for ref in given]

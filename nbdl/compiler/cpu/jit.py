@@ -24,7 +24,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from nbdl.compiler.cpu import cache, parts
-from nbdl.compiler.threads import setting
+from nbdl.compiler.threads import setting, together
 
 _LEVEL = 1
 _SKIPPED_PASSES = {"-disable-lsr": ("true", "false"), "-enable-misched": ("false", "true")}
@@ -171,7 +171,7 @@ def _engine(sources: Sequence[Source], target: Target) -> Any:
     objects = {text: code for text, key in keys.items() if (code := cache.load(key)) is not None}
     if missing := [text for text in keys if text not in objects]:
         with _quick_passes():
-            made = parts.together(lambda text: _emit(text, target), missing)
+            made = together(lambda text: _emit(text, target), missing)
         for text, code in zip(missing, made, strict=True):
             cache.store(keys[text], objects.setdefault(text, code))
     return _load(list(objects.values()), target)

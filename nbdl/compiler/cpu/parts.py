@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import re
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from llvmlite.binding import ffi
@@ -62,24 +59,3 @@ def emit_object(machine: Any, module: Any) -> bytes:
         return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
     finally:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-
-
-def together(job: Callable[[str], bytes], texts: Sequence[str]) -> list[bytes]:
-    """One thread for each. What another fails at, or could not be started for, this thread does itself."""
-    done: dict[str, bytes] = {}
-
-    def attempt(text: str) -> None:
-        with suppress(Exception):
-            done[text] = job(text)
-
-    started = []
-    try:
-        for text in texts[1:]:
-            with suppress(RuntimeError):
-                (thread := threading.Thread(target=attempt, args=(text,), name="nbdl-compile")).start()
-                started.append(thread)
-        done.update((text, job(text)) for text in texts[:1])
-    finally:
-        for thread in started:
-            thread.join()
-    return [done.get(text) or job(text) for text in texts]

@@ -1,0 +1,1 @@
+"""Generating and running CUDA code. Only `executable` and `program` need CuPy, and nothing needs LLVM."""
