@@ -82,7 +82,12 @@ def _nbdl(model: Model, threads: int, *, mode: str) -> Iterator[Trainer]:
     import nbdl
 
     nbdl.set_num_threads(threads)
-    module, x, y = _module(nbdl, model)
+    return nbdl_trainers(mode, *_module(nbdl, model))
+
+
+def nbdl_trainers(mode: str, module: Any, x: Any, y: Any) -> Iterator[Trainer]:
+    import nbdl
+
     step = _plain_step(nbdl, module, _adam(nbdl, module))
     if mode == "eager":
         yield Trainer("", partial(_repeat, step, x, y))
@@ -189,3 +194,11 @@ CONTENDERS = {
     "jax.jit": Contender(_jax_jit, peer=True, environment={**KEEP_MEMORY, "JAX_PLATFORMS": "cpu"}),
 }
 PEERS = tuple(name for name, contender in CONTENDERS.items() if contender.peer)
+
+
+def find_contender(name: str) -> Contender:
+    if not name.startswith("cuda:"):
+        return CONTENDERS[name]
+    from benchmarks.gpu import contenders
+
+    return contenders.CONTENDERS[name]

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import find_contender
 from benchmarks.process import Worker
 
 Timings = dict[str, list[float]]
@@ -47,7 +47,7 @@ class Race:
 
 def _environment(contender: str, cache: Path | None) -> dict[str, str]:
     names = () if cache is None else ("XDG_CACHE_HOME", "NBDL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-    return CONTENDERS[contender].environment | {name: f"{cache}/{contender}/{name}" for name in names}
+    return find_contender(contender).environment | {name: f"{cache}/{contender}/{name}" for name in names}
 
 
 def race(model: str, contenders: Sequence[str], threads: int, effort: Effort, cache: Path | None) -> Race:

@@ -26,10 +26,10 @@ def _seconds_a_step(trainer: Any, steps: int) -> float:
 
 def _trainers(contender: str, model: str, threads: int) -> Any:
     # Imported late: NumPy has to load after the process is pinned, and inside a timed `import nbdl`.
-    from benchmarks.contenders import CONTENDERS
+    from benchmarks.contenders import find_contender
     from benchmarks.models import find_model
 
-    return CONTENDERS[contender].trainers(find_model(model), threads)
+    return find_contender(contender).trainers(find_model(model), threads)
 
 
 def _checked_steps(model: str) -> int:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
 from nbdl.compiler.cuda.body import (
@@ -117,10 +118,28 @@ def _lanes_along(length: int) -> int:
     return min(THREADS, max(power_of_two(ceiling(length, ABREAST)), min(WARP, power_of_two(length))))
 
 
-def _loop(b: Body, condition: str, first: str, end: str, step: int) -> str:
-    b.do(f"if ({condition})")
-    b.do(f"#pragma unroll {ABREAST}")
-    return f"for ({b.count} i = {first}; i < {end}; i += {step})"
+def _sweep(
+    b: Body, kernel: Kernel, totals: Totals, span: tuple[str, str, int], length: int, at: Callable[[str], Position]
+) -> None:
+    """From the span's first index up to its end, by its step. With the other lanes that is `length` or fewer.
+
+    The compiler would not move a load above a store, so several steps' loads are written first.
+    """
+    first, end, step = span
+    stores = kernel.having(Role.STORE) or any(node.role is not Role.REDUCE for node in kernel.stored)
+    abreast = min(ABREAST, length // step) if stores else 1
+    b.do(f"{b.count} i = {first};")
+    if abreast > 1:
+        b.do("#pragma unroll 1")
+        with b.block(f"for (; i + {step * (abreast - 1)} < {end}; i += {step * abreast})"):
+            places = [b.define(b.count, f"i + {step * k}") for k in range(abreast)]
+            for values, finish in [b.compute(kernel, at(place)) for place in places]:
+                _include(b, totals, values)
+                finish()
+    if abreast <= 1 or end != f"{length}u" or length % (step * abreast):
+        b.do(f"#pragma unroll {1 if stores else ABREAST}")
+        with b.block(f"for (; i < {end}; i += {step})"):
+            _include(b, totals, b.run(kernel, at("i")))
 
 
 def reduction(kernel: Kernel, guarded: bool) -> Part:
@@ -141,8 +160,8 @@ def reduction(kernel: Kernel, guarded: bool) -> Part:
         lanes = THREADS // apart
         lane, own = f"threadIdx.x / {apart}", f"threadIdx.x % {apart}"
     tiles = ceiling(results, THREADS // lanes)
-    parts = min(ceiling(4 * PROCESSORS, tiles), length // (lanes * 2 * ABREAST), MOST_PARTS)
-    stretch = lanes * ceiling(length, lanes * (parts if parts > 2 else 1))
+    parts = min(ceiling(4 * PROCESSORS, tiles), length // (lanes * ABREAST), MOST_PARTS)
+    stretch = lanes * ceiling(length, lanes * (parts if parts > 4 else 1))
     parts = ceiling(length, stretch)
 
     lane = b.define("unsigned", lane)
@@ -151,8 +170,9 @@ def reduction(kernel: Kernel, guarded: bool) -> Part:
     end = b.define(b.count, f"{first} + {stretch}u < {length}u ? {first} + {stretch}u : {length}u")
     inside, leads = f"{place} < {results}u", f"{lane} == 0 && {place} < {results}u"
     totals = _start(b, kernel, stretch // lanes)
-    with b.block(_loop(b, inside, f"{first} + {lane}", end, lanes)):
-        _include(b, totals, b.run(kernel, Position([(place, results), ("i", length)], [*staying, *going])))
+    with b.block(f"if ({inside})"):
+        span, order = (f"{first} + {lane}", end, lanes), [*staying, *going]
+        _sweep(b, kernel, totals, span, stretch, lambda i: Position([(place, results), (i, length)], order))
     _across(b, totals, lanes, apart, leads)
     if parts > 1:
         kept = {
@@ -164,7 +184,8 @@ def reduction(kernel: Kernel, guarded: bool) -> Part:
         counters = b.take(Counters(tiles), "unsigned")
         b.do(f"if (!last_to_arrive({counters} + block % {tiles}u, {parts})) return;")
         totals = _start(b, kernel, stretch // lanes)
-        with b.block(_loop(b, inside, lane, str(parts), lanes)):
+        b.do(f"#pragma unroll {ABREAST}")
+        with b.block(f"for (unsigned i = {lane}; {inside} && i < {parts}; i += {lanes})"):
             theirs = {
                 node: x.of(f"((volatile {c_type(x.dtype)}*){kept[node]})[i * {results}u + {place}]")
                 for node, x in totals.items()
@@ -186,13 +207,17 @@ def by_rows(kernels: Sequence[Kernel], rows: int, guarded: bool) -> Part:
     row = b.define(b.count, f"({b.count})block * {THREADS // lanes} + threadIdx.x / {lanes}")
     inside = f"{row} < {b.take(rows, b.count)}"
     leads = f"{lane} == 0 && {inside}"
+
+    def at(length: int, i: str) -> Position:
+        return Position([(row, rows), (i, length)])
+
     for kernel in kernels:
         if kernel is not kernels[0]:
             b.do("__syncthreads();" if lanes > WARP else "__syncwarp();")
         length = prod(kernel.domain) // rows
         totals = _start(b, kernel, length // lanes)
-        with b.block(_loop(b, inside, lane, f"{length}u", lanes)):
-            _include(b, totals, b.run(kernel, Position([(row, rows), ("i", length)])))
+        with b.block(f"if ({inside})"):
+            _sweep(b, kernel, totals, (lane, f"{length}u", lanes), length, partial(at, length))
         _across(b, totals, lanes, 1, leads)
         _store(b, kernel, totals, leads, row)
     return b.part(ceiling(rows, THREADS // lanes))

@@ -88,9 +88,15 @@ def keep_narrow(graph: Graph) -> None:
         if ref.node.op is not half.widen:
             return None
         ((source, whole),) = ref.node.operands
-        if not whole.is_dense or source.role in VIRTUAL or (source in overwritten and source.role is not Role.INPUT):
+        if (
+            not whole.is_dense
+            or source.role in VIRTUAL
+            or (source in overwritten and source.role is not Role.INPUT)
+        ):
             return None
-        return Ref(source, Spec(ref.spec.shape, whole.dtype, ref.spec.strides, ref.spec.offset + whole.offset))
+        return Ref(
+            source, Spec(ref.spec.shape, whole.dtype, ref.spec.strides, ref.spec.offset + whole.offset)
+        )
 
     for node in graph.nodes:
         if node.role is Role.MATMUL and as_matrices(node):
@@ -151,7 +157,7 @@ def product(kernel: Kernel, guarded: bool) -> Part:
     shared = b.share(kind, elements * node.dtype.itemsize)
 
     b.do(f"unsigned tile = block % {tiles}u, part = {f'block / {tiles}u' if parts > 1 else 0};")
-    b.do(f"{b.count} matrix = {f'tile / {down * across}u' if size.batch > 1 else 0};")
+    b.do(f"[[maybe_unused]] {b.count} matrix = tile / {down * across}u;")
     b.do(f"{b.count} top = ({b.count})(tile / {across}u % {down}u) * {height};")
     b.do(f"{b.count} left = ({b.count})(tile % {across}u) * {width};")
     b.do(f"{b.count} first = ({b.count})part * {tile.stretch}u;")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from nbdl.base import gpu
+from nbdl.base.settings import settings
 from nbdl.compiler import fusion
 from nbdl.compiler.cuda import host, script
 from nbdl.compiler.cuda.body import ceiling
@@ -141,14 +142,17 @@ class Program:
         self._copies: dict[int, Any] = {}
         """The uploaded inputs of a run whose writes have yet to come back."""
 
-        planned = script.Script(graph, self.kernels)
-        self._arena_size, self._runs = planned.arena_size, 0
+        self._graph, self._inline_size, self._runs = graph, size, 0
         with gpu.on(index):
-            made = placing.allocating(
-                index, Executable, planned, len(inputs) + len(self._outputs), size, index
-            )
-        self._executable: Executable = made
-        self.take_finished = made.take_finished
+            placing.allocating(index, self._build)
+
+    def _build(self) -> None:
+        planned, count = script.Script(self._graph, self.kernels), len(self._specs) + len(self._outputs)
+        self._executable = Executable(planned, count, self._inline_size, self._index)
+        self._arena_size, self._deterministic = planned.arena_size, settings.deterministic
+
+    def take_finished(self) -> bool:
+        return self._executable.take_finished()
 
     def timings(self) -> list[tuple[Kernel, float]]:
         with gpu.on(self._index):
@@ -163,6 +167,8 @@ class Program:
             return placing.allocating(self._index, self._run, inputs)
 
     def _run(self, inputs: list[Any]) -> list[Any] | None:
+        if self._deterministic is not settings.deterministic:
+            self._build()
         workspace, places = self._workspace, []
         if workspace.latest is not self._outputs:
             workspace.switch_to(self._outputs)
@@ -205,11 +211,13 @@ class Program:
             return placing.allocating(self._index, self._run_once, inputs)
 
     def _run_once(self, inputs: Sequence[Any]) -> list[Any] | None:
+        if self._deterministic is not settings.deterministic:
+            self._build()
         cupy = gpu.cupy
         outputs = [cupy.empty(output.shape, output.dtype) for output in self._outputs]
         arena = cupy.empty(self._arena_size, np.uint8)
         self._runs += 1
-        if self._runs == 2:
+        if self._runs > 1 and not self._executable.captured:
             self._executable.capture()
         places = [each.data.ptr for each in (*outputs, arena)]
         return self._viewed(outputs, inputs) if self._call(inputs, self._addresses(inputs) + places) else None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from math import prod
 
 from nbdl.compiler import domains
-from nbdl.compiler.cuda import matmul
+from nbdl.compiler.cuda import hazards, matmul
 from nbdl.compiler.cuda.body import PROCESSORS, cut, writes_input
 from nbdl.compiler.fusion import Kernel
 from nbdl.compiler.graph import Node, Ref, Role
@@ -57,14 +57,25 @@ def joined(wave: Wave) -> Kernel:
     return Kernel(members, [node for kernel in kernels for node in kernel.stored])
 
 
-def _separated(kernel: Kernel, commits: bool) -> list[Kernel]:
-    """A product goes alone if cuBLAS computes it, or if it feeds an update that will join the others."""
+def _split(kernel: Kernel, first: list[Node]) -> list[Kernel]:
+    rest = [node for node in kernel.members if node not in first]
+    handed = {ref.node for node in rest for ref in node.operands}
+    return [
+        Kernel(first, [node for node in first if node in handed or node in kernel.stored]),
+        Kernel(rest, [node for node in rest if node in kernel.stored]),
+    ]
+
+
+def _separated(kernel: Kernel, commits: bool, read: set[Node]) -> list[Kernel]:
+    """A product goes alone if cuBLAS computes it. What an update needs is kept out of it, so that it can wait
+    for the others: a gradient's product, and the numbers that follow from a count of steps.
+    """
+    waits = commits and writes_input(kernel)
     for node in kernel.having(Role.MATMUL):
-        if len(kernel.members) > 1 and (on_host(node) or (commits and writes_input(kernel))):
-            rest, stored = (
-                [each for each in nodes if each is not node] for nodes in (kernel.members, kernel.stored)
-            )
-            return [Kernel([node], [node]), Kernel(rest, stored)]
+        if len(kernel.members) > 1 and (waits or on_host(node)):
+            return _split(kernel, [node])
+    if waits and prod(kernel.domain) <= SHORT_ROW and not read.isdisjoint(kernel.stored):
+        return _split(kernel, [node for node in kernel.members if node not in kernel.having(Role.STORE)])
     return [kernel]
 
 
@@ -103,13 +114,13 @@ def _keep_to(kernels: Sequence[Kernel], rows: int) -> bool:
                 [node.into, *node.after]
             ):
                 return False
-            if node.role is Role.STORE and node.attrs[1]:
+            if node.into is not None and (node.attrs[1] or node.into.into is not None):
                 return False
             for i, ref in enumerate(node.operands):
-                anywhere = ref.node.role is Role.STORE or (node.role is Role.GATHER and not i)
-                if ref.node in made and (rows > 1 if anywhere else not _stays_in_row(ref, rows)):
+                anywhere = ref.node.into is not None or (node.role is Role.GATHER and not i)
+                if ref.node.home in made and (rows > 1 if anywhere else not _stays_in_row(ref, rows)):
                     return False
-        made.update(kernel.members)
+        made.update(kernel.members, (node.home for node in kernel.members))
     return True
 
 
@@ -144,18 +155,9 @@ def _phases(
 
 def waves(kernels: Sequence[Kernel], commits: bool = True) -> list[Wave]:
     """`commits` is false for the body of a loop, whose inputs are only the steps' records."""
-    kernels = [each for kernel in kernels for each in _separated(kernel, commits)]
-    maker = {node: kernel for kernel in kernels for node in kernel.members}
-    needs = {
-        kernel: [
-            other
-            for other in dict.fromkeys(
-                maker.get(each) for node in kernel.members for each in node.needs + node.after
-            )
-            if other is not None and other is not kernel
-        ]
-        for kernel in kernels
-    }
+    read = {ref.node for kernel in kernels for ref in kernel.reads()}
+    kernels = [each for kernel in kernels for each in _separated(kernel, commits, read)]
+    needs = hazards.needs(kernels)
     task_of: dict[Kernel, Task] = {}
     found: list[Wave] = []
     for phase in _phases(kernels, needs, commits):
