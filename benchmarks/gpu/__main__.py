@@ -108,7 +108,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"\n{model}: {find_model(model)}", flush=True)
         try:
             # The cores are for the compilers. A step itself keeps one busy.
-            race = measure.race(model, contenders, min(os.cpu_count() or 1, 8), measure.Effort(options.seconds, 0.1, None), None)
+            race = measure.race(
+                model,
+                contenders,
+                min(os.cpu_count() or 1, 8),
+                measure.Effort(options.seconds, 0.1, None),
+                None,
+            )
         except WorkerFailed as failure:
             problems.append(f"{model}: {failure}; choose the others with --contenders")
             continue

@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from benchmarks.contenders import Contender, Trainer, _adam, _module, _plain_step, _repeat, _takes_images, nbdl_trainers
+from benchmarks.contenders import (
+    Contender,
+    Trainer,
+    _adam,
+    _module,
+    _plain_step,
+    _repeat,
+    _takes_images,
+    nbdl_trainers,
+)
 from benchmarks.models import Model
 
 REFEREE = "cuda:torch-float32"

@@ -100,7 +100,8 @@ class GPT(Model):
                 self.norm, self.head = make_norm(width), nn.Linear(width, model.vocabulary)
 
             def forward(self, tokens: Any) -> Any:
-                x = self.token_embedding(tokens) + self.position_embedding(torch.arange(tokens.size(1)))
+                positions = torch.arange(tokens.size(1), device=tokens.device)
+                x = self.token_embedding(tokens) + self.position_embedding(positions)
                 return self.head(self.norm(self.blocks(x))).view(-1, model.vocabulary)
 
         return Net()

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from nbdl.base import gpu
+from nbdl.base.devices import CPU
 from nbdl.base.errors import FallbackWarning, warn
-from nbdl.compiler.graph import Unavailable, Unsupported
-from nbdl.compiler.program import Program, Workspace
+from nbdl.compiler.graph import Unavailable, Uncompiled, Unsupported
+from nbdl.compiler.program import Program, Workspace, program_for
 from nbdl.compiler.tape import Step
 from nbdl.core.values import Layout, value_of
 from nbdl.ops import Op, library
@@ -69,15 +70,17 @@ def _product(op: Op, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = Non
 
 
 def _compile(op: Op, arrays: Sequence[np.ndarray], attrs: tuple[Any, ...]) -> Program | None:
-    given = [value_of(array).layout.spec for array in arrays]
-    found = specs.call(op, given, attrs)
+    given = [value_of(array).layout for array in arrays]
+    found = specs.call(op, [layout.spec for layout in given], attrs)
     slots = range(1 if isinstance(found, Spec) else len(found))
+    step = Step(op, attrs, [~i for i in range(len(given))], slots)
+    device = next((layout.device for layout in given if layout.device is not CPU), CPU)
     try:
-        return Program(
-            [Step(op, attrs, [~i for i in range(len(given))], slots)], given, slots, _local.workspace
-        )
+        return program_for([step], given, [device] * len(slots), slots, _local.workspace)
     except Unavailable as reason:
         _give_up(reason)
+    except Uncompiled as reason:
+        warn(f"{op.name} runs on CuPy's own kernels: {reason}", FallbackWarning)
     except Unsupported:
         pass
     return None
@@ -86,14 +89,15 @@ def _compile(op: Op, arrays: Sequence[np.ndarray], attrs: tuple[Any, ...]) -> Pr
 def run(
     op: Op, arrays: Sequence[np.ndarray], attrs: tuple[Any, ...], layouts: Sequence[Layout] = ()
 ) -> list[np.ndarray] | None:
-    if gpu.cupy is not None and any(array.__class__ is gpu.ndarray for array in arrays):
-        return None
-    if op is library.matmul or op is library.linear:
+    on_gpu = gpu.cupy is not None and any(array.__class__ is gpu.ndarray for array in arrays)
+    if on_gpu:
+        layouts = layouts or [value_of(array).layout for array in arrays]
+    elif op is library.matmul or op is library.linear:
         return _product(op, *arrays)
     key, programs = (op, attrs, *(layouts or map(_layout, arrays))), _local.programs
     program = programs.pop(key, False)
     if program is False:
-        if _unavailable:
+        if _unavailable and not on_gpu:
             return None
         if len(programs) >= MOST_PROGRAMS:
             del programs[next(iter(programs))]

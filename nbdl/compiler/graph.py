@@ -26,6 +26,10 @@ class Unavailable(Unsupported):
     """Nor can any other, on this machine."""
 
 
+class Uncompiled(Unsupported):
+    """The GPU's compiler refused its kernels."""
+
+
 class Role(enum.Enum):
     INPUT = enum.auto()
     """attrs: its position."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.context import Place
 from nbdl.base.sites import RawSite
 from nbdl.compiler.history import Entry
@@ -61,6 +62,10 @@ class Observed:
             raise NotStatic("it reaches an argument's tensor in another way too")
 
 
+def differ(a: Any, b: Any) -> bool:
+    return gpu.to_host(a).tobytes() != gpu.to_host(b).tobytes()
+
+
 def check_constant(places: Iterable[int], now: Observed, previous: Observed) -> None:
     """Each input that a replay keeps must have had the same values in both calls, and be no result."""
     made = {id(value.array) for value in previous.live}
@@ -71,7 +76,7 @@ def check_constant(places: Iterable[int], now: Observed, previous: Observed) -> 
                 "it keeps a tensor from one call for the next; update that in place, with copy_()"
             )
         written = now.entry is not None and place in now.entry.program.written
-        if array is not before and (written or array.tobytes() != before.tobytes()):
+        if array is not before and (written or differ(array, before)):
             raise NotStatic(
                 "it uses a number or a tensor that changes from call to call; pass that in as a tensor"
             )

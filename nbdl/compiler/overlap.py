@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from nbdl.base import devices, gpu
 from nbdl.compiler.graph import Graph
 from nbdl.ops.spec import Spec
 
@@ -25,6 +26,11 @@ def may_overlap_itself(spec: Spec) -> bool:
             return True
         reach += step * (size - 1)
     return False
+
+
+def may_share_memory(a: Any, b: Any) -> bool:
+    library = gpu.cupy if a.__class__ is gpu.ndarray else np
+    return devices.of_array(a) is devices.of_array(b) and library.may_share_memory(a, b)
 
 
 class Overlaps:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from sys import getrefcount
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from nbdl.base import devices
 from nbdl.compiler import fusion, memory, tracing
-from nbdl.compiler.graph import Role, Unavailable
+from nbdl.compiler.graph import Role, Unavailable, Unsupported
 from nbdl.compiler.overlap import Overlaps
 from nbdl.compiler.tape import Step
+from nbdl.core.values import Layout
 from nbdl.ops import arrays, views
 from nbdl.ops.memory import aligned_bytes, empty
 from nbdl.ops.spec import Shape, Spec
@@ -25,6 +27,8 @@ class Workspace:
 
     def __init__(self) -> None:
         self.array = aligned_bytes(0)
+        self.on_gpus: dict[int, tuple[Any, Any]] = {}
+        """By GPU: its arena, and the stream that last used it."""
         self.latest: list[_Output] | None = None
         self._recent: dict[int, list[_Output]] = {}
 
@@ -60,7 +64,30 @@ class _Output:
         self.unused = getrefcount(self.array) + getrefcount(self.owner)
 
 
+def program_for(
+    steps: Sequence[Step],
+    inputs: Sequence[Layout],
+    results: Sequence[devices.device],
+    wanted: Sequence[int],
+    workspace: Workspace,
+) -> Program:
+    """For the CPU, or for the GPU that the steps use. `results` are the devices of all their slots."""
+    specs = [layout.spec for layout in inputs]
+    gpus = {device.index for device in (*(layout.device for layout in inputs), *results)} - {None}
+    if not gpus:
+        return Program(steps, specs, wanted, workspace)
+    if len(gpus) > 1:
+        raise Unsupported("it uses several GPUs")
+    from nbdl.compiler.cuda import program
+
+    on_host = [layout.device is devices.CPU for layout in inputs], [results[i] is devices.CPU for i in wanted]
+    return cast(Program, program.Program(steps, specs, wanted, workspace, gpus.pop(), *on_host))
+
+
 class Program:
+    library = "NumPy"
+    """Where the `eager_ops` run."""
+
     def __init__(
         self, steps: Sequence[Step], inputs: list[Spec], wanted: Sequence[int], workspace: Workspace
     ) -> None:

@@ -22,7 +22,8 @@ from nbdl.base.sites import RawSite, here
 from nbdl.compiler import memoir
 from nbdl.compiler.graph import Unsupported
 from nbdl.compiler.history import Entry, History, Newcomer
-from nbdl.compiler.program import Program, Workspace
+from nbdl.compiler.overlap import may_share_memory
+from nbdl.compiler.program import Program, Workspace, program_for
 from nbdl.compiler.tape import Pattern, Tape, elements_of, run_eagerly, steps_of
 from nbdl.core.causes import investigate_recorded
 from nbdl.core.dispatch import arrays_of
@@ -158,6 +159,7 @@ class Recorder:
     def release_memory(self) -> None:
         """Let go of what the programs keep from run to run."""
         self._workspace.array = self._workspace.array[:0].copy()
+        self._workspace.on_gpus.clear()
         for entry in self._entries.values():
             for output in getattr(entry.program, "_outputs", ()):
                 output.forget()
@@ -306,7 +308,7 @@ class Recorder:
         culprits = {
             (place, layout)
             for place, layout, owner in self._sliced
-            if (whole := owner()) is not None and any(np.may_share_memory(whole, each) for each in written)
+            if (whole := owner()) is not None and any(may_share_memory(whole, each) for each in written)
         }
         self._records_slices |= culprits
         if not culprits:
@@ -334,10 +336,11 @@ class Recorder:
             return None
         if len(self.programs) >= MOST_PROGRAMS:
             self._evict()
-        specs, wanted = [value.layout.spec for value in given], list(compress(count(), tape.wanted))
+        layouts, wanted = [value.layout for value in given], list(compress(count(), tape.wanted))
+        devices = [form.device for form in tape.forms for _ in form.results]
         began = perf_counter()
         try:
-            program = Program(steps_of(tape), specs, wanted, self._workspace)
+            program = program_for(steps_of(tape), layouts, devices, wanted, self._workspace)
         except Unsupported as reason:
             self.programs[tape] = None
             self.say(f"runs eagerly: {reason}")
@@ -348,7 +351,9 @@ class Recorder:
         self.programs[tape] = program
         self._compiled(entry, remembered)
         for op in program.eager_ops:
-            self.say(f"has no native kernel for {op}, which runs on NumPy between the native parts")
+            self.say(
+                f"has no native kernel for {op}, which runs on {program.library} between the native parts"
+            )
         return entry
 
     def _is_due(self, tape: Tape, seen: int) -> bool:

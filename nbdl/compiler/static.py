@@ -17,7 +17,7 @@ from nbdl.base import events
 from nbdl.base.context import Context, structure
 from nbdl.base.sites import RawSite
 from nbdl.compiler.history import Entry, History
-from nbdl.compiler.observed import NotStatic, Observed
+from nbdl.compiler.observed import NotStatic, Observed, differ
 from nbdl.compiler.recorder import Recorder
 from nbdl.compiler.replay import MISSED, Replay
 from nbdl.compiler.tape import Tape
@@ -192,7 +192,7 @@ class StaticRecorder(Recorder):
 
     def flush(self) -> None:
         now = self._now
-        if any(array.tobytes() != copy.tobytes() for array, copy in now.snapshots):
+        if any(differ(array, copy) for array, copy in now.snapshots):
             now.refusal = "it changes memory through NumPy between its ops"
         now.snapshots = []
         super().flush()

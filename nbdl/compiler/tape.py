@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbdl.base.context import Context, Place
-from nbdl.core import native
+from nbdl.core import native, placing
 from nbdl.core.dispatch import compute, own
 from nbdl.core.engine import BACKWARD
 from nbdl.core.values import Form, Value
@@ -119,6 +119,8 @@ def elements_of(tape: Tape) -> int:
 def run_op(context: Context, form: Form, arrays: list[np.ndarray]) -> list[np.ndarray]:
     """On the kernels that eager code would choose."""
     if form.op is BACKWARD:
+        if form.device.index is not None:
+            return placing.run(context, BACKWARD, arrays, form.attrs, form.device.index, generated=True)
         return own(context.quiet_pass(form.op.body, native.eager, *arrays, *form.attrs), arrays)
     found = form.native and native.slot.run(form.op, arrays, form.attrs)
     return found or compute(context, form.op, arrays, form.attrs)

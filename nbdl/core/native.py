@@ -36,6 +36,18 @@ def worth(op: Op, size: int) -> bool:
     return size >= LARGE and op.kind is Kind.COMPOSITE and not op.has_kernel
 
 
+_GPU_LAYERS = (
+    *("conv", "conv_transpose", "conv_weight", "max_pool", "max_spread", "sum_pool", "sum_spread"),
+    *("normalize", "moments", "recurrent", "cross_entropy"),
+)
+_GPU_SIZES = {**_OWN_SIZES, **dict.fromkeys(_GPU_LAYERS, LARGE / 16), "matmul": np.inf, "erf": np.inf}
+
+
+def worth_on_gpu(op: Op, size: int) -> bool:
+    """There each primitive costs a launch whatever its size, so layers are generated sooner."""
+    return size >= _GPU_SIZES[op.name] if op.name in _GPU_SIZES else worth(op, size)
+
+
 def is_large_product(a: Any, b: Any) -> bool:
     """Whether `a @ b` is one that BLAS would share among its threads, and has no very narrow side."""
     columns = b.shape[-1]
@@ -76,6 +88,14 @@ def _gradients(m: Any, g: Any, *arguments: Any) -> list[Any]:
 _GRADIENTS = Op(Kind.ROUTINE, "gradients(g, *saved; form, wanted)", body=_gradients)
 
 
+def generated_gradients(form: Any, g: Any, saved: Sequence[Any], targets: Sequence[int | None]) -> Any:
+    """As `Backend.gradients`, from one program. None if there is none."""
+    formulas = form.op.grads
+    wanted = [None if formulas[min(i, len(formulas) - 1)] is None else t for i, t in enumerate(targets)]
+    parts = slot.run(_GRADIENTS, [g, *saved], (form, tuple(t is not None for t in wanted)))
+    return None if parts is None else zip([t for t in wanted if t is not None], parts, strict=True)
+
+
 class _Eager(type(arrays)):  # type: ignore[misc]
     def matmul(self, a: Any, b: Any) -> Any:
         results = is_large_product(a, b) and slot.run(library.matmul, (a, b), ())
@@ -87,17 +107,12 @@ class _Eager(type(arrays)):  # type: ignore[misc]
         return results[0] if results else reduce.sum_.kernel(x, *attrs)
 
     def gradients(self, form: Any, g: Any, saved: Sequence[Any], targets: Sequence[int | None]) -> Any:
-        if form.native_gradients:
-            formulas = form.op.grads
-            wanted = [
-                None if formulas[min(i, len(formulas) - 1)] is None else t for i, t in enumerate(targets)
-            ]
-            parts = slot.run(
-                _GRADIENTS, [np.asarray(g), *saved], (form, tuple(t is not None for t in wanted))
-            )
-            if parts is not None:
-                return zip([target for target in wanted if target is not None], parts, strict=True)
-        return form.recipe.gradients(self, g, saved, form.attrs, form.operands, targets)
+        parts = generated_gradients(form, np.asarray(g), saved, targets) if form.native_gradients else None
+        return (
+            form.recipe.gradients(self, g, saved, form.attrs, form.operands, targets)
+            if parts is None
+            else parts
+        )
 
 
 eager = _Eager()

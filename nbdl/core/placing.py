@@ -13,6 +13,7 @@ from nbdl.base.context import Context
 from nbdl.base.devices import CPU
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite
+from nbdl.core import native
 from nbdl.ops import Op, activations, half
 
 _LARGEST_NAMED = 5
@@ -98,9 +99,18 @@ def index_for(op: Op, arrays: Sequence[Any], attrs: tuple[Any, ...]) -> int | No
     return attrs[-1].index if op is half.fill_on else None
 
 
-def run(context: Context, op: Op, arrays: Sequence[Any], attrs: tuple[Any, ...], index: int) -> list[Any]:
+def run(
+    context: Context,
+    op: Op,
+    arrays: Sequence[Any],
+    attrs: tuple[Any, ...],
+    index: int,
+    generated: bool = False,
+) -> list[Any]:
+    """A backward pass uses generated kernels, except on a tape that may soon be compiled whole."""
+    gradients = native.generated_gradients if generated or context.replayed is None else None
     quietly = context.quiet_pass if op.is_routine else context.quietly
-    return allocating(index, quietly, kernels().run, op, arrays, attrs, index)
+    return allocating(index, quietly, kernels().run, op, arrays, attrs, index, gradients)
 
 
 def allocating(index: int, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -20,7 +20,7 @@ from nbdl.base.devices import CPU
 from nbdl.base.dtypes import FLOATS, is_half
 from nbdl.base.errors import error
 from nbdl.core import native, origins, placing
-from nbdl.ops import Op, elementwise, half
+from nbdl.ops import Op, elementwise, half, reduce
 from nbdl.ops.recipes import Recipe
 from nbdl.ops.spec import Shape, Spec, dense
 from nbdl.ops.table import specs
@@ -166,9 +166,12 @@ class Form:
         layouts = [layout_of(each, self.device) for each in ([found] if isinstance(found, Spec) else found)]
         self.results = [(layout, layout.shape, layout.dtype) for layout in layouts]
         size = max((prod(each.shape) for each in (*self.operands, *(r[0] for r in self.results))), default=0)
-        on_cpu = self.device is CPU
-        self.native = on_cpu and (native.worth(self.op, size) or native.product_worth(self.op, given))
-        self.native_gradients = on_cpu and native.gradients_worth(self.op, size)
+        if self.device is CPU:
+            self.native = native.worth(self.op, size) or native.product_worth(self.op, given)
+            self.native_gradients = native.gradients_worth(self.op, size)
+        else:
+            worth = native.worth_on_gpu(self.op, size) and self.op is not half.fill_on
+            self.native, self.native_gradients = worth, worth and self.op is not reduce.sum_
         self.recipe: Any = None
         """None unless the result gets a node."""
         if any(self.tracked) and self.op.grads and self.results[0][2].kind in FLOATS:

@@ -31,10 +31,18 @@ def _fetch(nvrtc, program, what):
 def compile_for(architecture, source, options):
     """The machine code and the compiler's messages. The options are followed by those that CuPy adds."""
     nvrtc, program = library(), ctypes.c_void_p()
-    given = [*options, "--std=c++17", "-ftz=true", f"-arch={architecture}", "--device-as-default-execution-space"]
+    given = [
+        *options,
+        "--std=c++17",
+        "-ftz=true",
+        f"-arch={architecture}",
+        "--device-as-default-execution-space",
+    ]
     assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernels.cu", 0, None, None)
     try:
-        status = nvrtc.nvrtcCompileProgram(program, len(given), (ctypes.c_char_p * len(given))(*map(str.encode, given)))
+        status = nvrtc.nvrtcCompileProgram(
+            program, len(given), (ctypes.c_char_p * len(given))(*map(str.encode, given))
+        )
         log = _fetch(nvrtc, program, "ProgramLog").decode().rstrip("\0")
         assert not status, log[:4000]
         return _fetch(nvrtc, program, "CUBIN"), log

@@ -19,8 +19,10 @@ from nbdl.compiler.cuda.host import HostStep, Stopped
 from nbdl.compiler.cuda.launches import binder
 from nbdl.compiler.cuda.script import HostCall, Script
 from nbdl.compiler.fusion import Kernel
+from nbdl.core import placing
 from nbdl.ops.spec import INT64
 
+_WORD = np.dtype("uint64")
 _STATE_WORDS = 2
 _FEW_WORDS, _MOST_WORDS = 64, 480
 """In one launch of the binder. A kernel's parameters may take 4 KB."""
@@ -64,9 +66,9 @@ class Executable:
         )
         self._binder, self._words = (
             kernels[binder(self._chunk).name],
-            np.dtype([("at", "u8", (self._chunk,))]),
+            np.dtype([("at", _WORD, (self._chunk,))]),
         )
-        self._table = cupy.zeros(counters_at + ceiling(script.counters, 2), np.uint64)
+        self._table = placing.kernels().backend.filled(0, (counters_at + ceiling(script.counters, 2),), _WORD)
         pairs = [(_STATE_WORDS + array, offset) for array, offset in script.arguments]
         self._pairs = gpu.upload(np.array(pairs or [(0, 0)], np.int64), index)
         self.inline_address = self._address(self._inline_at)
@@ -103,14 +105,14 @@ class Executable:
         ]
         self._has_host_steps = len(launched) < len(self._calls)
         self._committing = min((i for i, call in launched.items() if call.commits), default=len(self._calls))
-        self.captured = self._committed = False
+        self.captured = self._committed = self._unheard = False
         self._arrange()
 
     def _address(self, word: int) -> int:
         return self._table.data.ptr + 8 * word
 
     def _segments(self) -> Iterator[list[int]]:
-        """The calls' numbers, in runs that can be a graph. One ends at the last check, for the host to wait."""
+        """The calls' numbers, in runs that can be a graph. One ends at the last check."""
 
         def key(i: int) -> Any:
             return i if isinstance(self._calls[i], HostCall) else (i <= self._last_check,)
@@ -152,7 +154,7 @@ class Executable:
 
         It waits for the checks and no further, so the GPU has work while the host prepares the next run.
         """
-        self._committed = False
+        self._committed, self._unheard = False, self._checked is not None
         if self._alarm[0]:
             gpu.cupy.cuda.get_current_stream().synchronize()  # an interrupted run may have checks to come
             self._sent = b""  # sending the `State` again clears the flag on the device
@@ -173,8 +175,9 @@ class Executable:
         return self._passed()
 
     def _passed(self) -> bool:
-        if self._checked is not None:
+        if self._unheard:
             self._checked.synchronize()
+            self._unheard = False
         return not self._alarm[0]
 
     def take_finished(self) -> bool:

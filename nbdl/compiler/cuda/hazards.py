@@ -17,7 +17,9 @@ MOST_PASSED = 8
 
 def _band(spec: Spec, period: int) -> range | None:
     """The remainders of the walk's offsets when they are divided by `period`, unless those wrap around."""
-    reaches = [(size - 1) * step for size, step in zip(spec.shape, spec.strides, strict=True) if step % period]
+    reaches = [
+        (size - 1) * step for size, step in zip(spec.shape, spec.strides, strict=True) if step % period
+    ]
     start, end = (spec.offset % period + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
     return range(start, end + 1) if start >= 0 and end < period else None
 
@@ -40,7 +42,9 @@ def _reads(node: Node) -> Iterator[tuple[Node, Spec | None]]:
 def _passing(node: Node, spec: Spec | None) -> tuple[Node, list[Node]]:
     """The latest of the node's stores that `spec` may meet, and those after it."""
     passed: list[Node] = []
-    while spec is not None and node.role is Role.STORE and node.into is not None and len(passed) < MOST_PASSED:
+    while (
+        spec is not None and node.role is Role.STORE and node.into is not None and len(passed) < MOST_PASSED
+    ):
         where, picks, _ = node.attrs
         if picks or not are_apart(spec, where):
             break
@@ -73,6 +77,8 @@ def needs(kernels: Sequence[Kernel]) -> dict[Kernel, list[Kernel]]:
         nodes = [each for node in kernel.members for each in before(node)]
         nodes += [each for node in nodes for each in overtaken.get(node, ())]
         found[kernel] = [
-            other for other in dict.fromkeys(map(maker.get, nodes)) if other is not None and other is not kernel
+            other
+            for other in dict.fromkeys(map(maker.get, nodes))
+            if other is not None and other is not kernel
         ]
     return found

@@ -10,11 +10,11 @@ from nbdl.base.context import local
 from nbdl.compiler.cuda.script import HostCall
 from nbdl.compiler.graph import Role
 from nbdl.core import placing
-from nbdl.ops.spec import Spec
+from nbdl.ops.spec import INT64, Spec
 
 
 class Stopped(Exception):
-    """A check has failed, or an eager kernel raised. The eager run that follows meets the error again, on its own line."""
+    """A check has failed, or an eager kernel raised. The eager run that follows meets it again."""
 
 
 def view(address: int, spec: Spec, index: int) -> Any:
@@ -52,7 +52,7 @@ class HostStep:
                 (result,) = placing.run(local.context, node.op, operands, node.attrs, index)
             except Exception:
                 raise Stopped from None
-            gpu.cupy.copyto(out, result)
+            placing.kernels().moves.store(out, result)
         self._end.record()
         self._runs += 1
 

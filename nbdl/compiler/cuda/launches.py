@@ -18,6 +18,8 @@ from nbdl.compiler.graph import Role
 OPTIONS = ("--fmad=false",)
 """A product is rounded before it is added, as in eager code. Otherwise `a * b - a * b` may not be 0."""
 
+_PART_PARAMETERS = "const word* arguments, State* state, unsigned block, char* shared"
+
 MANY_BLOCKS = 16 * PROCESSORS
 """A part with more fills the GPU by itself, and would only be slowed by the registers that others need."""
 
@@ -47,10 +49,7 @@ def _named(prefix: str, text: str) -> str:
 def module(sources: Iterable[Source]) -> str:
     sources = list(sources)
     parts = dict(part for source in sources for part in source.parts)
-    functions = (
-        f"INLINE void {name}(const word* arguments, State* state, unsigned block, char* shared) {{\n{text}\n}}\n"
-        for name, text in parts.items()
-    )
+    functions = (f"INLINE void {name}({_PART_PARAMETERS}) {{\n{text}\n}}\n" for name, text in parts.items())
     return "\n".join([_prelude(), *functions, *(source.text for source in sources)])
 
 
@@ -148,7 +147,8 @@ def _launch(members: Sequence[tuple[Task, Part]]) -> Launch:
 
 def launches(tasks: Iterable[Task], guarded: bool, ordered: bool) -> Iterator[Launch]:
     """`ordered` asks for indexed stores that give the same result on every run."""
-    together, alone = [], []
+    together: list[tuple[Task, Part]] = []
+    alone: list[tuple[Task, Part]] = []
     for task in tasks:
         part = _part(task, guarded, ordered)
         updates = not part.shared and any(map(writes_input, task.kernels))

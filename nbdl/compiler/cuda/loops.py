@@ -28,6 +28,8 @@ ABREAST = 4
 """Elements for each thread of a large kernel. With one, too few loads are under way to keep memory busy."""
 LARGE = 1 << 19
 MOST_PARTS = 256
+_SHARED_AT_ONCE = 8
+"""Totals. Each takes 2 KB of a block's 48."""
 
 Totals = dict[Node, Scalar]
 
@@ -93,18 +95,17 @@ def _across(b: Body, totals: Totals, lanes: int, apart: int, leads: str) -> None
         shuffled = {node: x.of(f"__shfl_xor_sync(0xffffffffu, {x}, {step})") for node, x in totals.items()}
         _include(b, totals, shuffled)
         step *= 2
-    if step >= span or not totals:
-        return
-    slots = {
-        node: f"({b.share(c_type(total.dtype), 8 * THREADS * (i + 1))} + {8 * THREADS * i // total.dtype.itemsize})"
-        for i, (node, total) in enumerate(totals.items())
-    }
-    for node, total in totals.items():
-        b.do(f"{slots[node]}[threadIdx.x] = {total};")
-    b.do("__syncthreads();")
-    with b.block(f"if ({leads}) for (unsigned i = {step}; i < {span}; i += {step})"):
-        _include(b, totals, {node: x.of(f"{slots[node]}[threadIdx.x + i]") for node, x in totals.items()})
-    b.do("__syncthreads();")
+    nodes = list(totals) if step < span else []
+    for first in range(0, len(nodes), _SHARED_AT_ONCE):
+        some, slots = {node: totals[node] for node in nodes[first : first + _SHARED_AT_ONCE]}, {}
+        for i, (node, total) in enumerate(some.items()):
+            shared = b.share(c_type(total.dtype), 8 * THREADS * (i + 1))
+            slots[node] = f"({shared} + {8 * THREADS * i // total.dtype.itemsize})"
+            b.do(f"{slots[node]}[threadIdx.x] = {total};")
+        b.do("__syncthreads();")
+        with b.block(f"if ({leads}) for (unsigned i = {step}; i < {span}; i += {step})"):
+            _include(b, some, {node: x.of(f"{slots[node]}[threadIdx.x + i]") for node, x in some.items()})
+        b.do("__syncthreads();")
 
 
 def _store(b: Body, kernel: Kernel, totals: Totals, condition: str, place: str) -> None:
@@ -119,7 +120,12 @@ def _lanes_along(length: int) -> int:
 
 
 def _sweep(
-    b: Body, kernel: Kernel, totals: Totals, span: tuple[str, str, int], length: int, at: Callable[[str], Position]
+    b: Body,
+    kernel: Kernel,
+    totals: Totals,
+    span: tuple[str, str, int],
+    length: int,
+    at: Callable[[str], Position],
 ) -> None:
     """From the span's first index up to its end, by its step. With the other lanes that is `length` or fewer.
 

@@ -1,7 +1,7 @@
 """Matrix products, with the rest of their kernel applied to each finished tile.
 
-CuPy refuses to call cuBLAS while a stream is being captured. So a product in a graph is a kernel of ours, which
-also reads a convolution's windows where they lie. Only large, plain ones are worth leaving the graph for.
+CuPy refuses to call cuBLAS while a stream is being captured. So a product in a graph is a kernel of ours,
+which also reads a convolution's windows where they lie. Only large, plain ones are worth leaving a graph for.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def as_matrices(node: Node) -> tuple[Spec, Spec] | None:
 
 
 def keep_narrow(graph: Graph) -> None:
-    """Hand cuBLAS 16-bit factors as they are. Its tensor cores give their exact products, added in float32."""
+    """Hand cuBLAS 16-bit factors as they are. Its tensor cores add their exact products in float32."""
     overwritten = {node.into for node in graph.nodes}
 
     def narrow(ref: Ref) -> Ref | None:
@@ -176,9 +176,8 @@ def product(kernel: Kernel, guarded: bool) -> Part:
     ):
         shape = f"{own}, {tile.depth}, {str(_lies_along(terms, lines)).lower()}"
         data = f"{b.pointer(*ref)} + ({b.along('matrix', matrices)})"
-        b.do(
-            f"Panel<{kind}, {b.count}, {b.offset}, {shape}> {name}({data}, {start}, {count}u, {offsets(lines)});"
-        )
+        panel = f"Panel<{kind}, {b.count}, {b.offset}, {shape}>"
+        b.do(f"{panel} {name}({data}, {start}, {count}u, {offsets(lines)});")
     b.do(f"{kind} totals[{tile.rows}][{tile.columns}] = {{}};")
     operands = f"a, {offsets(left_depth)}, b, {offsets(right_depth)}"
     b.do(f"multiply<{tile.depth}>(totals, {shared}, first, end, {operands});")

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbdl.base import gpu
 from nbdl.compiler.cuda.launches import OPTIONS, Source, module
-from nbdl.compiler.graph import Unsupported
+from nbdl.compiler.graph import Uncompiled
 from nbdl.compiler.threads import setting, together
 
 MOST_MODULES = 8
@@ -38,5 +38,5 @@ def load(sources: Iterable[Source], index: int) -> dict[str, Any]:
         for kernels in together(build, list(modules)):
             _loaded.update(kernels)
     except gpu.cupy.cuda.compiler.CompileException as failure:
-        raise Unsupported(f"NVRTC did not compile its kernels: {failure}") from None
+        raise Uncompiled(f"NVRTC did not compile its kernels: {failure}") from None
     return {name: _loaded[index, name] for name in named}

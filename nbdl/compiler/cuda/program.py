@@ -1,4 +1,4 @@
-"""A tape as CUDA kernels, with the arrays that a run of it needs. It stands in for `compiler.program.Program`."""
+"""A tape as CUDA kernels, with the arrays that a run needs. It serves as a `compiler.program.Program`."""
 
 from __future__ import annotations
 
@@ -77,14 +77,14 @@ class _Overlaps(Overlaps):
         return host.view(array.data.ptr, Spec((size,), np.dtype("uint8"), (1,)), array.data.device_id).copy()
 
     def are_separate(self, starts: list[int]) -> bool:
-        """Whether no input that is written overlaps another. That is tested again only for those that moved."""
+        """Whether no input that is written overlaps another. Only those that moved are tested again."""
         sizes, moved = self._sizes, list(compress(count(), map(ne, starts, self._cleared)))
         if not self._first_writes.keys().isdisjoint(moved):
             self._written = sorted((starts[i], starts[i] + sizes[i], i) for i in self._first_writes)
             moved, self._cleared = list(range(len(starts))), [-1] * len(starts)
         for i in moved:
             at = bisect.bisect_left(self._written, (starts[i] + sizes[i],))
-            # Each written one is tested too, so if none of them overlap, they end in the order that they start.
+            # Written ones are tested too, and unless they overlap they end in the order that they start.
             for _, end, other in self._written[max(at - 2, 0) : at]:
                 if end > starts[i] and other != i and sizes[i]:
                     return False
@@ -93,6 +93,8 @@ class _Overlaps(Overlaps):
 
 
 class Program:
+    library = "CuPy"
+
     def __init__(
         self,
         steps: Sequence[Step],
@@ -206,7 +208,7 @@ class Program:
         return arena
 
     def run_once(self, inputs: Sequence[Any]) -> list[Any] | None:
-        """As `run`, for a program that writes to no input. It keeps no memory."""
+        """As `run`, but it keeps no memory."""
         with gpu.on(self._index):
             return placing.allocating(self._index, self._run_once, inputs)
 
@@ -219,8 +221,10 @@ class Program:
         self._runs += 1
         if self._runs > 1 and not self._executable.captured:
             self._executable.capture()
-        places = [each.data.ptr for each in (*outputs, arena)]
-        return self._viewed(outputs, inputs) if self._call(inputs, self._addresses(inputs) + places) else None
+        addresses, places = self._addresses(inputs), [each.data.ptr for each in (*outputs, arena)]
+        if not self._are_separate(inputs, addresses) or not self._call(inputs, addresses + places):
+            return None
+        return self._viewed(outputs, inputs)
 
     def _addresses(self, inputs: Sequence[Any]) -> list[int]:
         """Of those on the GPU. The others get 0."""

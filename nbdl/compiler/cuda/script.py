@@ -46,7 +46,7 @@ class _Body(NamedTuple):
 
 
 def _replanned(node: Node) -> _Body:
-    """Kernels that run side by side cannot share memory as they would in turn, so the body gets a new plan."""
+    """Kernels that run side by side cannot share memory as they would in turn, so it gets a new plan."""
     loop = node.attrs[0]
     body = _Body(schedule.waves(loop.before, False), schedule.waves(loop.each, False))
     inputs = {home: place for home, place in loop.places.items() if home.role is Role.INPUT}

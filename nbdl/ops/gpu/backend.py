@@ -6,6 +6,7 @@ nothing, and they reach a kernel as its arguments.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,7 +77,9 @@ def _argument(x: Any) -> Any:
 
 
 class OnGpu(Backend):
-    def __init__(self, writes_inputs: bool = False) -> None:
+    def __init__(self, writes_inputs: bool = False, generated: Callable[..., Any] | None = None) -> None:
+        self._generated = generated
+        """Gives all the gradients of a large op from generated kernels, or None."""
         self._writes_inputs = writes_inputs
         """Then a widened operand has to be an array of its own from the start."""
 
@@ -95,6 +98,11 @@ class OnGpu(Backend):
         if inputs[0].__class__ is Widened and (result := _kept_narrow(op, inputs, attrs)) is not None:
             return result
         return run(*map(_argument if op in TAKES_NUMBERS else placed, inputs), *attrs)
+
+    def gradients(self, form: Any, g: Any, saved: Sequence[Any], targets: Sequence[int | None]) -> Any:
+        generated = self._generated if form.native_gradients else None
+        parts = generated and generated(form, placed(g), saved, targets)
+        return super().gradients(form, g, saved, targets) if parts is None else parts
 
     def constant(self, number: Any, dtype: Any) -> np.ndarray:
         return np.array(number).astype(dtype)
@@ -130,13 +138,15 @@ def _owned(results: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
     return owned
 
 
-_PLAIN, _WRITING = OnGpu(), OnGpu(writes_inputs=True)
+_backend = functools.cache(OnGpu)
 
 
-def run(op: Op, arrays: Sequence[Any], attrs: tuple[Any, ...], index: int) -> list[Any]:
+def run(
+    op: Op, arrays: Sequence[Any], attrs: tuple[Any, ...], index: int, generated: Any = None
+) -> list[Any]:
     """The op's results on GPU `index`. Operands are there too, or are small and on the host."""
     with gpu.on(index):
-        result = (_WRITING if op in half.WRITING else _PLAIN).call(op, arrays, attrs)
+        result = _backend(op in half.WRITING, generated).call(op, arrays, attrs)
         if op.is_view:
             return [result]
         return _owned(result if isinstance(result, tuple | list) else [result], arrays)

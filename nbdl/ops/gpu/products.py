@@ -48,8 +48,8 @@ def _operand(x: Any) -> tuple[Any, int, int, int]:
 
 
 @kernel(library.matmul)
-def matmul(a: Any, b: Any) -> Any:
-    """Of 16-bit floats, the product is float32."""
+def matmul(a: Any, b: Any, out: Any = None) -> Any:
+    """Of 16-bit floats, the product is float32. `out` is dense, and only for floats that are not empty."""
     *batch, rows, depth = a.shape
     count, columns = prod(batch), b.shape[-1]
     shape, floating = (*batch, rows, columns), a.dtype.kind in FLOATS
@@ -67,7 +67,7 @@ def matmul(a: Any, b: Any) -> Any:
         compute = cublas.CUBLAS_COMPUTE_32F_FAST_TF32
     a, turn_a, lead_a, step_a = _operand(a.reshape(count, rows, depth))
     b, turn_b, lead_b, step_b = _operand(b.reshape(count, depth, columns))
-    out, handle = cupy.empty(shape, dtype), cupy.cuda.device.get_cublas_handle()
+    out, handle = cupy.empty(shape, dtype) if out is None else out, cupy.cuda.device.get_cublas_handle()
     one = _ONE_AND_ZERO[dtype].ctypes.data
     zero = one + dtype.itemsize
     # cuBLAS reads columns where we store rows, so it is asked for the transpose: bᵀ aᵀ.

@@ -1,4 +1,4 @@
-"""Running CUDA C on the CPU: g++ compiles the same source that NVRTC gets, and `machine.cpp` plays the GPU."""
+"""Running CUDA C on the CPU: g++ compiles the source that NVRTC gets, and `machine.cpp` plays the GPU."""
 
 import ctypes
 import functools
@@ -48,7 +48,15 @@ def _folder():
 def _build(text, options, needs=()):
     """Linking is a step of its own, which leaves the sanitizer's library out."""
     stem = Path(tempfile.mkdtemp(dir=_folder().name)) / "module"
-    common = ["-std=c++17", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-fno-strict-aliasing", "-ffp-contract=off"]
+    common = [
+        "-std=c++17",
+        "-fPIC",
+        "-pipe",
+        "-w",
+        "-fno-exceptions",
+        "-fno-strict-aliasing",
+        "-ffp-contract=off",
+    ]
     for command in (
         ["g++", *common, *options, "-x", "c++", "-c", "-", "-o", f"{stem}.o"],
         ["gcc", "-shared", f"{stem}.o", *needs, "-lm", "-o", f"{stem}.so"],
@@ -63,7 +71,12 @@ def _build(text, options, needs=()):
 def _machine():
     machine = _build((HERE / "machine.cpp").read_text(), ["-O2"])
     machine.emulated_launch.restype = ctypes.c_char_p
-    machine.emulated_launch.argtypes = [*[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 2, ctypes.c_void_p, ctypes.c_uint]
+    machine.emulated_launch.argtypes = [
+        *[ctypes.c_void_p] * 2,
+        *[ctypes.c_uint] * 2,
+        ctypes.c_void_p,
+        ctypes.c_uint,
+    ]
     return machine
 
 
@@ -85,10 +98,10 @@ class Module:
         return list(iter(iter(function()).__next__, 0))
 
     def launch(self, name, blocks, threads, parameters, regions):
-        """`parameters` are bytes. `regions` are the sorted starts and ends of all that the kernel may touch."""
+        """`parameters` are bytes. `regions` are the sorted starts and ends of all that it may touch."""
         buffers = [ctypes.create_string_buffer(each, len(each)) for each in parameters]
         pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
-        regions = np.array(regions, np.uint64)
+        regions = np.asarray(regions, np.uint64)
         with _lock:
             fault = _machine().emulated_launch(
                 self._library[f"run_{name}"], pointers, blocks, threads, regions.ctypes.data, len(regions)

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from nbdl.base import devices, gpu
 from nbdl.core.generator import gpu_generators
-from tests.gpu.standin import arrays, cublas, cuda, functions, linalg, ufuncs
+from tests.gpu.standin import arrays, cublas, cuda, functions, linalg, raw, ufuncs
 from tests.gpu.standin.machine import machine
 
 __all__ = ["MODULES", "cupy", "installed", "machine"]
@@ -30,7 +30,7 @@ def _module(name, *sources, **members):
     return module
 
 
-cupy = _module("cupy", functions, ndarray=arrays.ndarray, __version__="14.2.0", **ufuncs.UFUNCS)
+cupy = _module("cupy", functions, raw, ndarray=arrays.ndarray, __version__="14.2.0", **ufuncs.UFUNCS)
 _module("cupy.linalg", linalg)
 _module("cupy.cuda", cuda)
 _module("cupy.cuda.cublas", cublas)

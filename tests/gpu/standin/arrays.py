@@ -28,6 +28,7 @@ def read(array):
     """The values of a kernel's operand."""
     if not isinstance(array, ndarray):
         raise TypeError(f"Unsupported type {type(array)}")
+    machine.refuse_in_capture("a kernel of the stand-in's own")
     if array.data.device_id != machine.current.device:
         raise ValueError(
             f"The device where the array resides ({array.data.device_id}) is different from the current "

@@ -38,6 +38,8 @@ def gemmStridedBatchedEx(
     handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB, beta,
     C, Ctype, ldc, strideC, batchCount, computeType, algo,
 ):  # fmt: skip
+    if machine.current.captured is not None:
+        raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
     assert handle == 1 + machine.current.device, "the handle is another GPU's"
     assert Atype == Btype and (Atype, Ctype) in _SUPPORTED[computeType], "CUBLAS_STATUS_NOT_SUPPORTED"
     assert Atype != 14 or int(machine.capability) >= 80, "CUBLAS_STATUS_NOT_SUPPORTED"

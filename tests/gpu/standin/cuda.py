@@ -3,12 +3,18 @@
 import itertools
 import time
 
-from tests.gpu.standin import memory
+from tests.gpu.standin import memory, raw
 from tests.gpu.standin.machine import machine
-from tests.gpu.standin.memory import MemoryPointer, alloc_pinned_memory
+from tests.gpu.standin.memory import MemoryPointer, UnownedMemory, alloc_pinned_memory
 
 __all__ = [
-    "Device", "Event", "MemoryPointer", "Stream", "alloc_pinned_memory", "get_current_stream",
+    "Device",
+    "Event",
+    "MemoryPointer",
+    "Stream",
+    "UnownedMemory",
+    "alloc_pinned_memory",
+    "get_current_stream",
     "get_elapsed_time",
 ]  # fmt: skip
 
@@ -69,6 +75,7 @@ class Event:
         self._device, self._timed, self._time = machine.current.device, not disable_timing, None
 
     def record(self, stream=None):
+        machine.refuse_in_capture("an event for the host")
         stream = stream or get_current_stream()
         assert stream._device() == self._device == machine.current.device, "cudaErrorInvalidResourceHandle"
         self._time = time.perf_counter()
@@ -119,6 +126,19 @@ class Stream:
         event.record(self)
         return event
 
+    def begin_capture(self, mode=None):
+        if not self.ptr:
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        machine.refuse_in_capture("another capture")
+        assert self is get_current_stream(), "launches would go to another stream, and run"
+        machine.current.captured = []
+
+    def end_capture(self):
+        launches, machine.current.captured = machine.current.captured, None
+        if launches is None:
+            raise CUDARuntimeError(401)
+        return raw.Graph(launches)
+
     def wait_event(self, event):
         machine.counts["orderings"] += 1
 
@@ -146,6 +166,7 @@ SUBMODULES = {
         "CUDA_R_16F": 2,
         "CUDA_R_16BF": 14,
     },
+    "compiler": {"CompileException": raw.CompileException},
     "nvrtc": {"getVersion": lambda: (13, 0)},
     "device": {"get_cublas_handle": lambda: 1 + machine.current.device},
     "memory": {"OutOfMemoryError": memory.OutOfMemoryError},

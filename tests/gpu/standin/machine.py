@@ -9,6 +9,8 @@ class _Current(threading.local):
         self.device = 0
         self.streams = {}
         """By device: the stack of streams that have been entered."""
+        self.captured = None
+        """While a stream is being captured, the launches so far."""
 
 
 class Machine:
@@ -31,7 +33,12 @@ class Machine:
         """Copies to the host that nobody has waited for, which are therefore not yet made."""
         self.hooks = []
 
+    def refuse_in_capture(self, what):
+        """CUDA refuses it, or it would not happen again when the graph is launched."""
+        assert self.current.captured is None, f"{what} is not permitted when a stream is capturing"
+
     def wait(self):
+        self.refuse_in_capture("waiting")
         self.counts["waits"] += 1
         while self.in_flight:
             self.in_flight.pop(0)()

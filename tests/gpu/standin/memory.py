@@ -23,6 +23,7 @@ class Memory:
     ptr = size = 0
 
     def __init__(self, size):
+        machine.refuse_in_capture("allocating")
         self.device_id, rounded = machine.current.device, -(-size // _GRAIN) * _GRAIN
         if machine.used[self.device_id] + rounded > machine.capacity:
             raise OutOfMemoryError(rounded, machine.used[self.device_id])
@@ -41,6 +42,14 @@ class Memory:
 
     def __del__(self, machine=machine):
         machine.used[self.device_id] -= self.size
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        block = pointer_at(ptr).mem
+        self.ptr, self.size, self.device_id = ptr, size, device_id
+        self._bytes = block._bytes[ptr - block.ptr :][:size]
+        assert device_id == block.device_id and len(self._bytes) == size, "it reaches outside its block"
 
 
 class MemoryPointer:
@@ -64,6 +73,13 @@ def pointer_at(address, anywhere=False):
     )
     assert block and (anywhere or block.device_id == machine.current.device), "an illegal memory access"
     return MemoryPointer(block, address - block.ptr)
+
+
+def reachable():
+    """The starts and ends of what a kernel on the current GPU may touch, in order."""
+    own = [each for each in list(_blocks.values()) if each.ptr and each.device_id == machine.current.device]
+    sizes = {each.ptr: -(-len(each._bytes) // 4) * 4 for each in own} | machine.pinned
+    return np.array([(start, start + sizes[start]) for start in sorted(sizes)], np.uint64)
 
 
 def alloc_pinned_memory(size):
