@@ -23,8 +23,8 @@ class Memory:
     ptr = size = 0
 
     def __init__(self, size):
-        machine.refuse_in_capture("allocating")
         self.device_id, rounded = machine.current.device, -(-size // _GRAIN) * _GRAIN
+        machine.refuse_in_capture("allocating")
         if machine.used[self.device_id] + rounded > machine.capacity:
             raise OutOfMemoryError(rounded, machine.used[self.device_id])
         room = np.empty(size + 256, np.uint8)

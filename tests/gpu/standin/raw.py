@@ -1,6 +1,7 @@
 """`cupy.RawModule` and graphs. A launch runs the kernel's own source in the emulator."""
 
 import numpy as np
+import pytest
 
 from tests.gpu import emulator
 from tests.gpu.standin import memory
@@ -8,9 +9,6 @@ from tests.gpu.standin.arrays import ndarray
 from tests.gpu.standin.machine import machine
 
 __all__ = ["RawModule"]
-
-sources = []
-"""Of every module so far, with its options."""
 
 
 class CompileException(Exception):
@@ -54,10 +52,11 @@ class RawModule:
     def __init__(self, *, code=None, options=()):
         assert isinstance(code, str) and isinstance(options, tuple)
         self._code, self._module = code, None
-        sources.append((code, options))
 
     def get_function(self, name):
         machine.refuse_in_capture("loading a module")
+        if not emulator.is_available():
+            pytest.skip("the emulator needs g++")
         try:
             self._module = self._module or emulator.Module(self._code)
         except emulator.CompileError as failure:
