@@ -173,7 +173,17 @@ class Distribution:
             if constraint.event_dim:
                 require(inside, inside, ValueError, message, "look for NaN, and for values out of range")
             else:
-                require(value.expand(inside.shape), inside, ValueError, message + ", got {}")
+                require(
+                    value.expand(inside.shape), inside, ValueError, message + ", got {}", _fix_for(constraint)
+                )
+
+
+def _fix_for(constraint: constraints.Constraint) -> str:
+    if constraint is constraints.positive:
+        return "pass the model's output through softplus or exp; for a NaN, find its source with nbdl.watch()"
+    if constraint is constraints.unit_interval:
+        return "give a model's output as logits=; for a NaN, find its source with nbdl.watch()"
+    return "find the op that made the first NaN, with nbdl.watch()" if constraint is constraints.real else ""
 
 
 class Family(Distribution):

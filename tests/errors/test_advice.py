@@ -34,6 +34,8 @@ CASES = [
     ("T.cat([R(2, 3), R(2, 4)])", "along dim=1"),
     ("T.cat([R(2, 3), R(2)], 1)", "shape (2,) its missing dimension"),
     ("T.cat([R(2, 4, 7, 7), R(2, 4, 6, 6)], 1)", "the smaller to (7, 7)"),
+    ("nn.Conv2d(6, 4, 3, groups=4)", "a divisor of 2"),
+    ("T.distributions.Normal(R(4), -R(4).abs())", "softplus"),
     ("T.stack([R(2), R(3)])", "pad_sequence"),
     ("R(4, 4, 3, 3).view(-1, 32)", "each sample has 36 elements"),
     ("R(4, 4, 3, 3).view(8, 36)", "x.size(0) for 8"),

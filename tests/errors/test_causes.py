@@ -215,3 +215,12 @@ def test_a_batch_is_followed_into_the_users_dataset(workers):
     (batch,) = DataLoader(Subset(Rows(), [0, 1, 2]), 3, num_workers=workers)
     for failure in raised_by(F.nll_loss, batch["x"], batch["y"]), raised_by(nn.Linear(3, 1), batch["x"]):
         assert failure.sites[0].text.strip() == 'return {"x": np.ones(3), "y": i + 1}'
+
+
+def test_state_is_followed_through_a_cell_that_is_run_again(tmp_path):
+    (path := tmp_path / "cell.py").write_text("new = cell(x, h)\nh = new\nnew.sum().backward()\nstep()\n")
+    cell = nn.RNNCell(2, 2)
+    names = {"cell": cell, "x": nbdl.ones(2), "h": None, "step": nbdl.optim.SGD(cell.parameters(), 0.1).step}
+    code = compile(path.read_text(), str(path), "exec")
+    exec(code, names)
+    assert raised_by(exec, code, names).sites[0].text == "h = new"

@@ -123,6 +123,8 @@ def carrying(start: Statement, wanted: set[str]) -> tuple[Site, str] | None:
     lasting = {name for each in body if isinstance(each, ast.Nonlocal | ast.Global) for name in each.names}
     for loop in start.around[: start.around.index(function)]:
         lasting |= _carried_by(loop) if isinstance(loop, _LOOPS) else set()
+    if isinstance(function, ast.Module):  # a cell that is run again is a loop too
+        lasting |= _carried_by(function)
     holding: set[str] = set()
     found = []
     for statement in body[body.index(start.node) :]:

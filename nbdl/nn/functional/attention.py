@@ -46,7 +46,8 @@ def _leading(q: Layout, k: Layout, v: Layout, mask: Layout | None) -> Shape | No
     shapes = f"query {q.shape}, key {k.shape} and value {v.shape}"
     if min(len(q.shape), len(k.shape), len(v.shape)) < 2 or k.shape[-2:] != (v.shape[-2], q.shape[-1]):
         wanted = "(..., queries, size), (..., keys, size) and (..., keys, any)"
-        raise error(RuntimeError, f"{_NAME}: expected shapes {wanted}, got {shapes}")
+        fix = "give the query and the key one last size, and the key and the value one length"
+        raise error(RuntimeError, f"{_NAME}: expected shapes {wanted}, got {shapes}", fix)
     expect_floats(_NAME, q, k, v)
     leading = broadcast(f"{_NAME} of {shapes}", q.shape[:-2], k.shape[:-2], v.shape[:-2])
     scores = (*leading, q.shape[-2], k.shape[-2])

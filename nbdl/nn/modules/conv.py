@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,6 +82,7 @@ class _ConvNd(Module):
                 ValueError,
                 f"{type(self).__name__}: expected groups that divide both in_channels={inputs} "
                 f"and out_channels={outputs}, got {groups}",
+                f"choose a divisor of {math.gcd(inputs, outputs)}",
             )
         first, second = (inputs, outputs) if self.transposed else (outputs, inputs)
         return first, second // groups, *self.kernel_size
