@@ -43,6 +43,7 @@ if _typing.TYPE_CHECKING:
         autograd,
         backends,
         cuda,
+        diagnose,
         distributed,
         distributions,
         linalg,
@@ -62,6 +63,8 @@ if _typing.TYPE_CHECKING:
     from nbdl.compiler.explain import explain
     from nbdl.compiler.hybrid import hybrid
     from nbdl.compiler.threads import get_num_threads, set_num_threads
+    from nbdl.diagnose.watching import watch
+    from nbdl.diagnose.why import why
     from nbdl.runs import Run
     from nbdl.serialization import load, save
 
@@ -73,6 +76,7 @@ _PACKAGES = (
     "autograd",
     "backends",
     "cuda",
+    "diagnose",
     "distributed",
     "distributions",
     "linalg",
@@ -93,6 +97,7 @@ _FROM_FUNCTIONAL = (
     "conv_transpose2d", "cosine_similarity", "group_norm", "layer_norm", "max_pool1d", "max_pool2d",
     "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "prelu", "rms_norm", "selu",
 )  # fmt: skip
+_FROM_ELSEWHERE |= {"watch": "diagnose.watching", "why": "diagnose.why"}
 _FROM_ELSEWHERE |= dict.fromkeys(_FROM_FUNCTIONAL, "nn.functional")
 _FROM_ELSEWHERE["Run"] = "runs"
 
@@ -112,6 +117,7 @@ __all__ = [
     "compile",
     "contiguous_format",
     "cuda",
+    "diagnose",
     "distributed",
     "distributions",
     "explain",
@@ -143,6 +149,8 @@ __all__ = [
     "use_deterministic_algorithms",
     "utils",
     "vision",
+    "watch",
+    "why",
 ]
 __all__ += [*vars(_core)["__all__"], *_FROM_FUNCTIONAL]
 

@@ -37,11 +37,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         "run",
         help="run a script on nbdl",
         description="Run a Python script, as `python SCRIPT` would. What follows its name goes to it.",
-        usage="%(prog)s [-h] [--as torch] [--hybrid] [--record FILE] [-n RANKS] SCRIPT [ARGS ...]",
+        usage="%(prog)s [-h] [--as torch] [--hybrid] [--watch] [--record FILE] [-n RANKS] SCRIPT [ARGS ...]",
         allow_abbrev=False,
     )
     runner.add_argument("--as", dest="alias", choices=["torch"], help="make `import torch` give nbdl")
     runner.add_argument("--hybrid", action="store_true", help="run it inside `with nbdl.hybrid():`")
+    runner.add_argument(
+        "--watch", action="store_true", help="report training mistakes, as `nbdl.watch()` does"
+    )
     runner.add_argument("--record", metavar="FILE", help="keep the panel's view in FILE, such as run.nbdl")
     runner.add_argument("-n", dest="ranks", type=int, metavar="RANKS", help="run it in this many processes")
     runner.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -54,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             runner.error(f"expected at least 1 as -n, got {arguments.ranks}")
         if not ranks.prepare(arguments.ranks, sys.argv[1:] if argv is None else argv, script[0]):
             return 1
-        return run.run(script, arguments.alias, arguments.hybrid, record=arguments.record)
+        return run.run(script, arguments.alias, arguments.hybrid, arguments.record, arguments.watch)
     if others and not others[0].startswith("-"):
         command.error(f"unexpected argument {others[0]!r}; to choose the folder, use --dir {others[0]}")
     try:

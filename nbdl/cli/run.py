@@ -16,7 +16,9 @@ from nbdl.cli import ranks
 from nbdl.distributed import _launcher
 
 
-def run(argv: Sequence[str], alias: str | None, hybrid: bool, record: str | None = None) -> int:
+def run(
+    argv: Sequence[str], alias: str | None, hybrid: bool, record: str | None = None, watch: bool = False
+) -> int:
     """Run the script `argv[0]` as `__main__`, and return its exit code."""
     path = os.path.abspath(argv[0])
     try:
@@ -40,7 +42,7 @@ def run(argv: Sequence[str], alias: str | None, hybrid: bool, record: str | None
         block = importlib.import_module("nbdl.compiler").hybrid() if hybrid else contextlib.nullcontext()
         if not sys.flags.safe_path:
             sys.path[0] = os.path.dirname(os.path.realpath(path))
-        with recording, block:
+        with recording, _doctor(watch), block:
             exec(compile(source, path, "exec", dont_inherit=True), vars(script))
     except SystemExit as how:
         ranks.ended(how)
@@ -51,6 +53,10 @@ def run(argv: Sequence[str], alias: str | None, hybrid: bool, record: str | None
         return 130 if isinstance(failure, KeyboardInterrupt) else 1
     ranks.ended(None)
     return 0
+
+
+def _doctor(watch: bool) -> contextlib.AbstractContextManager[object]:
+    return importlib.import_module("nbdl.diagnose.watching").watch() if watch else contextlib.nullcontext()
 
 
 def _recording(

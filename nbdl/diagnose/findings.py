@@ -61,3 +61,11 @@ def of_error(failure: BaseException) -> Finding:
 
 listeners: list[Callable[[Finding], None]] = []
 """Each is told of every new finding, on the thread that made it. The panel and the editor's marks are two."""
+
+
+class _Display:
+    elsewhere = False
+    """Whether a listener puts findings where the user reads. If not, they are printed."""
+
+
+display = _Display()

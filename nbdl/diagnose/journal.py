@@ -36,9 +36,13 @@ def key_of(site: RawSite | None) -> Key:
     return (id(site[0]), site[1]) if site else (0, 0)
 
 
+def made_at(tensor: Any) -> RawSite | None:
+    origin = None if tensor is None else getattr(tensor._data, "origin", None)
+    return origin[1] if origin else None
+
+
 def origin_of(tensor: Tensor) -> RawSite | None:
-    storage = tensor._storage
-    return storage.written_at or getattr(storage, "made_at", None)
+    return tensor._storage.written_at or made_at(tensor)
 
 
 def _within() -> tuple[str, ...]:
@@ -235,10 +239,10 @@ class Journal:
     def noted(self, what: str, tensors: Iterable[Tensor]) -> None:
         if what == "cleared":
             uses: list[Any] = list(map(id, tensors))
-        elif self.opened or what == "made":
-            uses = list(map(self._use, tensors))
         else:
-            return
+            uses = list(map(self._use, tensors))
+            if not self.opened and what != "made" and not uses[0].edge:
+                return
         self.entries.append(Note(what, uses, here(2), self.context.scope, _within()))
         if not len(self.entries) & 255:
             self.overflowed()

@@ -34,6 +34,7 @@ def read(entries: Sequence[Any], passes: dict[Key, Began], shadows: Shadows, car
             reader.began(entry)
         else:
             getattr(reader, f"on_{entry.what}")(entry)
+    reader.trace.latest = reader.latest
     reader.trace.replay = partial(replay, reader.trace, reader.instructions, shadows)
     return reader.trace
 
@@ -93,6 +94,9 @@ class _Reader:
         call.results.append(datum)
         return datum
 
+    def latest(self, cell: Cell) -> Datum:
+        return self._value(cell)
+
     def _root(self, cell: Cell) -> int:
         return self._roots.get(cell, cell) if cell.__class__ is int else -id(owner_of(cell))
 
@@ -128,6 +132,13 @@ class _Reader:
     def _used(self, use: Use, site: RawSite | None, scope: Scope | None) -> Datum:
         """The tensor's value, in the tensor's place in the graph."""
         datum = self._value(use.cell, use)
+        if datum.role != "parameter" and isinstance(
+            use.tensor(), Parameter
+        ):  # it was made or filled just now
+            writes = self._writes.get(self._root(use.cell))
+            datum = self._current[_name(use.cell)] = self._datum(use.cell, use.shape, use.dtype, "parameter")
+            datum.origin = writes[-1][1].raw_site if writes else use.origin
+            datum.reference, datum.requires_grad = use.tensor, use.edge == LEAF
         if use.edge > 0:
             known = self._by_node.setdefault(use.edge, datum)
             known.requires_grad = True
@@ -294,7 +305,7 @@ class _Reader:
             Change(self._used(use, note.site, None), None if grad is None else self._value(grad.cell, grad))
             for use, grad in note.uses
         ]
-        self._update = Update(note.about(), note.site, changes), self._phase
+        self._update = Update(note.about, note.site, changes), self._phase
         self._phase = "update"
 
     def on_stepped(self, note: Note) -> None:

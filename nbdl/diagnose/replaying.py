@@ -9,7 +9,7 @@ from nbdl.base.context import Context, local
 from nbdl.core import native
 from nbdl.core.dispatch import compute, own
 from nbdl.core.engine import BACKWARD
-from nbdl.diagnose.entries import Cell
+from nbdl.diagnose.entries import Began, Cell, Taped
 from nbdl.diagnose.shadows import Shadows, owner_of
 from nbdl.diagnose.trace import Call, Datum, Pass, Trace
 from nbdl.ops import Op
@@ -68,6 +68,19 @@ def replay(trace: Trace, instructions: Sequence[Instruction], shadows: Shadows) 
         if change.after is not None and change.after is not change.before:
             after = change.after.known
             change.after.known = None if after is None or shadows.is_real(after) else after
+
+
+def run_program(entries: Sequence[Any], shadows: Shadows) -> bool:
+    """Run a step that is one program as that, which repeats its rounding too. Gives whether it was one."""
+    tapes = [each for each in entries if not isinstance(each, Began)]
+    if len(tapes) != 1 or not isinstance(taped := tapes[0], Taped) or taped.program is None:
+        return False
+    if not all(form.op.repeatable for form in taped.tape.forms):
+        return False
+    arrays = list(map(shadows.of, taped.inputs))
+    if any(shadows.is_real(arrays[position]) for position in taped.program.written):
+        return False
+    return taped.program.run_once(arrays) is not None
 
 
 class _Machine:

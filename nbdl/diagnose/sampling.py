@@ -22,13 +22,16 @@ from nbdl.base.sites import RawSite, here
 from nbdl.core.node import tick
 from nbdl.diagnose.entries import Note, Use
 from nbdl.diagnose.journal import Journal, Key, key_of
+from nbdl.diagnose.measures import is_finite
 from nbdl.diagnose.reading import read
-from nbdl.diagnose.shadows import Shadows
-from nbdl.diagnose.trace import Trace
+from nbdl.diagnose.replaying import run_program
+from nbdl.diagnose.shadows import Shadows, Undo
+from nbdl.diagnose.trace import Datum, Trace
 
 MOST_STEPS = 256
 LEAST_HELD, MOST_HELD = 8 << 20, 256 << 20
 """Bytes of batches that a window holds: between these, four times what is copied at its start."""
+LARGE_MODELS_COPY = 1 << 20
 MOST_ENTRIES = 60_000
 MOST_PREPARING = 512
 """Entries before a forward pass begins. Any more are forgotten."""
@@ -42,6 +45,9 @@ MOST_SITES = 1024
 
 class Follower:
     """What the sampler tells of one thread's steps. Every method but `on_trace` has to be quick."""
+
+    hurried = False
+    """Set to have the window end with this step."""
 
     def wants_trace(self, novel: bool) -> bool:
         """Asked before each step. It is `novel` if it starts on a line that has not been seen."""
@@ -62,6 +68,9 @@ class Follower:
     def on_pass(self, plan: Any) -> None:
         """Called before each backward pass."""
 
+    def on_optimizer(self) -> None:
+        """Called at the first step of an optimizer."""
+
     def on_repeat(self, module: Any, site: RawSite | None, result: Any) -> None:
         """A module has been called from this line again, with gradients on and no backward pass between."""
 
@@ -78,7 +87,7 @@ class Sampler(Journal):
         self._began, self._started = tick(), perf_counter()
         self._boundary: Key | None = None
         self._inner: set[Key] = set()
-        """Steps and passes after which a later pass goes back through earlier ops, as in a GAN."""
+        """Steps and passes after which the loop goes on with what came before them, as in a GAN."""
         self._skipped = 0
         self._site: Key = (0, 0)
         self._stepped = True
@@ -90,6 +99,14 @@ class Sampler(Journal):
         self._calls: dict[Any, list[Any]] = {}
         """By line and mode: the site, `_count` at its last call, and its calls since that changed."""
         self._seen: dict[Key, RawSite | None] = {}
+        self._optimizers: dict[int, Any] = {}
+        self._models: dict[int, Any] = {}
+        """Those called in the window. Scopes hold them weakly, and a trace may outlast their variable."""
+        self.is_large = False
+        """Whether steps write more than is worth copying. Then each is a window."""
+        self.failure: BaseException | None = None
+        self.unstepped = self.alarmed = False
+        """Of the window that is ending: no step has used its last gradients; they are not finite."""
 
     # ---- where steps end
 
@@ -98,6 +115,7 @@ class Sampler(Journal):
             self._calling = False
             return None
         grad = self.context.grad_enabled
+        self._models[id(module)] = module
         key = (id(site[0]), site[1], type(module), grad, module.training) if site else None
         known = self._calls.get(key)
         if known is not None and known[1] != self._count:
@@ -114,7 +132,7 @@ class Sampler(Journal):
             known[2] = 1
             self._close(None)
         self._graph = self._graph or grad
-        self.opened = True
+        self.opened, self._models[id(module)] = True, module
         if not grad or self._updating:
             return None
         self._calling = True
@@ -149,7 +167,10 @@ class Sampler(Journal):
         if self.detailed and self._boundary is not None and _earliest(plan) < self._began:
             self._inner.add(self._boundary)
         for follower in self.followers:
-            follower.on_pass(plan)
+            try:
+                follower.on_pass(plan)
+            except Exception as failure:
+                self._drop(follower, failure)
 
     def differentiated(self) -> None:
         if self.detailed or self.context.recorder is None:
@@ -163,11 +184,28 @@ class Sampler(Journal):
 
     def stepping(self, optimizer: Any) -> None:
         self._updating = True
+        known = self._optimizers.get(id(optimizer))
+        if known is None or known() is not optimizer:
+            self._optimizers = {key: each for key, each in self._optimizers.items() if each() is not None}
+            self._optimizers[id(optimizer)], self._novel = ref(optimizer), True
+            self._tell("on_optimizer")
+        own = (id(optimizer), 0)
+        if self._boundary not in (None, own) and (self._stepped or (self.detailed and _starves(optimizer))):
+            self._inner.add(self._boundary)
+        if self.is_large and not self._pending():
+            self._look_at_gradients()
         if self.detailed:
             self.opened = True
-            self.entries.append(
-                Note("stepping", self.parameters_of(optimizer), here(2), None, ref(optimizer))
-            )
+            self.entries.append(Note("stepping", self.parameters_of(optimizer), here(2), None, optimizer))
+
+    def _look_at_gradients(self) -> None:
+        """Once the step has written the parameters, which have no copies, it cannot be run again."""
+        arrays = (
+            getattr(each._grad._data, "array", None) for each in self.leaves() if each._grad is not None
+        )
+        if not all(map(is_finite, arrays)):
+            self.alarmed = True
+            self.finish(restart=True)
 
     def stepped(self, optimizer: Any) -> None:
         self._updating, self._stepped = False, True
@@ -223,24 +261,61 @@ class Sampler(Journal):
         self._novel = self._announced = self._graph = False
         self.detailed = bool(self._wanting)
         room = min(MOST_HELD, max(LEAST_HELD, 4 * self.undo.bytes))
-        if (
-            restart
-            or traced
-            or self.detailed
-            or len(self.steps) >= MOST_STEPS
-            or self.held - self._baseline > room
-        ):
+        if not self.undo.complete:
+            self.is_large, self.undo.limit = True, LARGE_MODELS_COPY
+        restart = restart or traced or self.detailed or self.is_large or len(self.steps) >= MOST_STEPS
+        for follower in self.followers:
+            restart = restart or follower.hurried
+        if restart or self.held - self._baseline > room:
+            self.failure = failure
             self._restart()
         self._started = perf_counter()
         for follower in self.followers:
-            follower.on_step()
+            try:
+                follower.on_step()
+            except Exception as raised:
+                if hasattr(raised, "finding"):  # the user asked for it
+                    raise
+                self._drop(follower, raised)
 
     def _restart(self) -> None:
         if self.entries:
             self.steps.append(self.next_step())
-        self._tell("on_window", self)
+        with self.aside():
+            self._tell("on_window", self)
         self.forget()
-        self.steps, self._baseline, self._began = [], 0, tick()
+        self.steps, self._baseline, self._began, self._models = [], 0, tick(), {}
+        self.failure, self.unstepped, self.alarmed = None, False, False
+
+    def traces(self, last: int) -> Iterator[Trace]:
+        """Of the window's last steps. Each is valid until the next is asked for."""
+        shadows = Shadows(self.undo)
+        for position, entries in enumerate(self.steps):
+            wanted = position >= len(self.steps) - last
+            if not wanted and run_program(entries, shadows):
+                continue
+            trace = read(entries, self.passes, shadows, careful=wanted)
+            try:
+                if wanted:
+                    yield trace
+                trace.evaluate()
+            finally:
+                trace.release()
+
+    def datum_of(self, value: Any) -> Iterator[Datum]:
+        """The value, if the running step computed it. It is valid inside the loop over this."""
+        cell = self._cell(value)
+        if cell.__class__ is int and not self._pending():
+            shadows = Shadows(self.undo)
+            for entries in self.steps:
+                if not run_program(entries, shadows):
+                    earlier = read(entries, self.passes, shadows)
+                    earlier.evaluate()
+                    earlier.release()
+            trace = read(self.entries, self.passes, shadows)
+            assert trace.latest is not None
+            yield trace.latest(cell)
+            trace.release()
 
     def leaves(self) -> list[Any]:
         """Those of the window's backward passes that are still alive."""
@@ -258,8 +333,11 @@ class Sampler(Journal):
     def end(self, failure: BaseException | None = None) -> None:
         """End the step that is running, and hold nothing."""
         if not self._pending():
-            self.finish(failure, restart=True)
-            self.undo.clear()  # the spare memory
+            self.unstepped = not self._stepped
+            try:
+                self.finish(failure, restart=True)
+            finally:
+                self.undo, self.is_large = Undo(), False
 
     # ---- telling the followers
 
@@ -305,7 +383,14 @@ class Sampler(Journal):
         if local.context is self.context:
             self.opened = self._announced = True
             for follower in self.followers if loss is not None else ():
-                follower.on_loss(site, loss or 0.0)
+                try:
+                    follower.on_loss(site, loss or 0.0)
+                except Exception as failure:
+                    self._drop(follower, failure)
+
+
+def _starves(optimizer: Any) -> bool:
+    return all(each._grad is None for group in optimizer.param_groups for each in group["params"])
 
 
 def _earliest(plan: Any) -> float:

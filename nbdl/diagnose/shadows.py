@@ -37,7 +37,7 @@ class Undo:
     """Takes each block of memory at its first write."""
 
     def __init__(self) -> None:
-        self.bytes = 0
+        self.bytes, self.limit = 0, MOST_BYTES
         self.complete = True
         self.copies: dict[int, tuple[Any, Any]] = {}
         """Each owner and its copy, by the owner's id."""
@@ -50,8 +50,10 @@ class Undo:
         owner = owner_of(array)
         if id(owner) in self.copies or not owner.size:
             return
-        if self.bytes + owner.nbytes > MOST_BYTES or not owner.flags.c_contiguous:
+        if self.bytes + owner.nbytes > self.limit:
             self.complete = False
+            return
+        if not owner.flags.c_contiguous:
             return
         spares = self._spares.get(owner.nbytes)
         self.copies[id(owner)] = owner, _copy(owner, spares.pop() if spares else None)

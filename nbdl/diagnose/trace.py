@@ -192,6 +192,8 @@ class Trace:
     writes: list[Call] = field(default_factory=list)
     """The in-place writes, each with its target and its source, and the routines that write."""
     replay: Callable[[], None] | None = None
+    latest: Callable[[Any], Datum] | None = None
+    """What one of the journal's cells holds at the end."""
 
     @property
     def passes(self) -> list[Pass]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
 from nbdl.base.sites import Cell
-from nbdl.diagnose import findings
+from nbdl.diagnose import findings, watching
 from nbdl.notebook import displays
 from nbdl.notebook.channel import Channel
 from nbdl.notebook.magic import Magic
@@ -28,9 +29,10 @@ class Hooks:
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
         findings.listeners.append(self._show)
+        findings.display.elsewhere = True
         fold_tracebacks(shell)
         displays.register(shell)
-        Magic(shell)
+        Magic(shell).watch(os.environ.get("NBDL_WATCH") != "0")
 
         # The cell that imports nbdl started before any of this was in place.
         importing = shell.displayhook.exec_result
@@ -57,6 +59,7 @@ class Hooks:
 
     def _start(self, number: int) -> Cell:
         self._cell = Cell(self._running.cell_id, number if self._running.store_history else None)
+        watching.cell_started()
         if self._channel:
             self._channel.cell_started(self._cell)
         return self._cell
@@ -65,8 +68,10 @@ class Hooks:
         if self._running is None or (result is not None and result.info is not self._running):
             return
         started, self._running, self._cell = self._cell, None, None
+        failure = self._failure(result)
+        watching.cell_ended(failure)
         if self._channel and started:
-            self._channel.cell_ended(self._failure(result))
+            self._channel.cell_ended(failure)
 
     def _failure(self, result: Any) -> BaseException | None:
         """`%%capture`, an Output widget and an older `%time` show an error, and let the cell succeed."""

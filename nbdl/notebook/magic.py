@@ -1,8 +1,12 @@
-"""`%nbdl hybrid`: every statement of the cells that follow runs inside one `hybrid()` block."""
+"""`%nbdl`: what is on for the cells that follow. Under `hybrid` every statement runs inside one block."""
 
 from __future__ import annotations
 
 from typing import Any
+
+from nbdl.diagnose import watching
+
+_MORE = "; for the doctor there are `watch` and `watch off`"
 
 
 class Magic:
@@ -17,12 +21,15 @@ class Magic:
         """`%nbdl hybrid` runs plain training loops as native code from here on, until `%nbdl hybrid off`.
 
         `block = %nbdl block` gives the `hybrid()` block that they run in, for its `stats`.
+        `%nbdl watch off` stops the doctor, and `%nbdl watch` starts it again.
         """
         from IPython.core.error import UsageError
 
         words = line.partition("#")[0].split()
+        if words in (["watch"], ["watch", "on"], ["watch", "off"]):
+            return self.watch(words[-1] != "off")
         if words not in (["hybrid"], ["hybrid", "on"], ["hybrid", "off"], ["block"]):
-            raise UsageError(f"%nbdl: expected `hybrid`, `hybrid off` or `block`, got {line!r}")
+            raise UsageError(f"%nbdl: expected `hybrid`, `hybrid off` or `block`, got {line!r}" + _MORE)
         if self._block is None:
             from nbdl.compiler.hybrid import Hybrid
 
@@ -33,6 +40,12 @@ class Magic:
             return self._block
         self._on = words[-1] != "off"
         return None
+
+    def watch(self, on: bool) -> None:
+        if on and watching.current() is None:
+            watching.watch()
+        while not on and (running := watching.current()) is not None:
+            running.stop()
 
     async def _run_statement(self, code: Any, result: Any = None, **options: Any) -> bool:
         """Like the shell's `run_code`, which shows an error itself and returns whether there was one."""

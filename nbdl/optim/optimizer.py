@@ -224,7 +224,7 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         # A site holds a code object, which does not pickle, and hooks often do not either.
-        return {**vars(self), "_made": None, "_hooks": None}
+        return {**vars(self), "_made": None, "_scheduled_at": None, "_hooks": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -6,7 +6,9 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from nbdl.base.sites import own_files
+from nbdl.base.sites import RawSite, own_files
+
+MOST_CALLERS = 3
 
 
 class Origin(NamedTuple):
@@ -30,6 +32,29 @@ def origin_of(module: object) -> Origin | None:
             return Origin(frame.f_code, frame.f_lasti)
         frame = frame.f_back
     return None
+
+
+def line_of_user() -> Origin | None:
+    """The innermost line outside nbdl, and outside the standard library's copying."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not own_files[frame.f_code.co_filename] and frame.f_globals.get("__name__") != "copy":
+            return Origin(frame.f_code, frame.f_lasti)
+        frame = frame.f_back
+    return None
+
+
+def callers_of(origin: RawSite | None) -> tuple[Origin, ...]:
+    """The user's calls that led to that line, innermost first. A model is often made in a function."""
+    found: list[Origin] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and origin is not None and len(found) <= MOST_CALLERS:
+        if not own_files[frame.f_code.co_filename] and (found or frame.f_code is origin[0]):
+            found.append(Origin(frame.f_code, frame.f_lasti))
+            if frame.f_code.co_name == "<module>":
+                break
+        frame = frame.f_back
+    return tuple(found[1:])
 
 
 def _initialises(frame: FrameType, module: object) -> bool:

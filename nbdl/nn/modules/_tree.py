@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from nbdl.base.context import structure
 from nbdl.base.errors import error
 from nbdl.core import Tensor
+from nbdl.nn.modules._origin import line_of_user
 from nbdl.nn.modules._tables import HOOK_TABLES, MEMBER_TABLES, Table, table_of
 from nbdl.nn.parameter import Buffer, Parameter
 
@@ -36,6 +37,9 @@ class Tree:
         # At run time this method would slow down every attribute read, found or not.
         def __getattr__(self, name: str) -> Any: ...
 
+    _plain_at: Mapping[str, Any] = {}
+    """Where each plain list or dict was first assigned, in case it hides layers."""
+
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
         holder = self._holder_of(name)
@@ -59,6 +63,8 @@ class Tree:
                 structure.edits += 1
             elif name == "forward":
                 attributes["_built_in"] = False
+            elif value.__class__ in (list, dict, tuple) and name not in attributes and "_made" in attributes:
+                attributes["_plain_at"] = {**self._plain_at, name: line_of_user()}
             super().__setattr__(name, value)
             return
         self._check_member(table, name, value)

@@ -18,7 +18,7 @@ from nbdl.core.convert import gpu_named
 from nbdl.core.tensors import note
 from nbdl.nn.modules import _hooks, _state
 from nbdl.nn.modules._hooks import everywhere
-from nbdl.nn.modules._origin import origin_of
+from nbdl.nn.modules._origin import callers_of, line_of_user, origin_of
 from nbdl.nn.modules._tables import HOOK_TABLES, MEMBER_TABLES, table_of
 from nbdl.nn.modules._tree import Tree
 from nbdl.nn.parameter import is_lazy
@@ -44,6 +44,10 @@ class Module(Tree):
     _backward_hooks: dict[int, Callable[..., Any]]
     _hook_options: dict[int, _hooks.Options]
     _made: RawSite | None
+    _made_by: tuple[RawSite | None, ...] = ()
+    _copied_at: RawSite | None = None
+    _mode_at: RawSite | None = None
+    """Where `train()` or `eval()` was last called."""
     _hybrid: Callable[..., Any] | None
     _hybrid_static: bool
     _built_in: bool
@@ -61,6 +65,7 @@ class Module(Tree):
         vars(self).update(
             training=True, _hook_options={}, _made=origin_of(self), _hybrid=None, _hybrid_static=False
         )
+        vars(self)["_made_by"] = callers_of(self._made)
 
     def _missing_forward(self, *input: Any, **kwargs: Any) -> Any:
         kind = type(self).__name__
@@ -203,6 +208,7 @@ class Module(Tree):
             message = f"train: expected True or False, got {type(mode).__name__}"
             raise error(ValueError, message, "train() only sets the mode; call the model to run it")
         self.training = mode
+        vars(self)["_mode_at"] = line_of_user()
         for child in self.children():
             child.train(mode)
         return self
@@ -334,7 +340,7 @@ class Module(Tree):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         attributes = vars(self)
-        attributes.update(state)
+        attributes.update(state, _copied_at=line_of_user())
         for name in MEMBER_TABLES + HOOK_TABLES:
             attributes.setdefault(name, {})
             table_of(self, name)

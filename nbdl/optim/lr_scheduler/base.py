@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from nbdl.base.errors import error, warn
+from nbdl.base.sites import here
 from nbdl.core.deferred import refuse_replay
 from nbdl.optim.optimizer import Optimizer
 
@@ -29,6 +30,7 @@ class LRScheduler:
                 message = f"{name}: last_epoch={last_epoch} resumes a schedule, but there is no 'initial_lr'"
                 raise error(KeyError, message, "load the optimizer's state first")
         self.optimizer = optimizer
+        vars(optimizer)["_scheduled_at"] = here()
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
         self._initial_step()

@@ -1,0 +1,40 @@
+"""The doctor's checks. Each stands alone, and knows of a step only its trace."""
+
+from __future__ import annotations
+
+from nbdl.diagnose.checks import (
+    activations,
+    clearing,
+    divergence,
+    gradients,
+    mixing,
+    modes,
+    nonfinite,
+    optimizers,
+    shapes,
+    signals,
+)
+from nbdl.diagnose.checks.check import Check
+
+ALL: tuple[type[Check], ...] = (
+    optimizers.StaleOptimizer,
+    optimizers.Unregistered,
+    optimizers.MadeInForward,
+    clearing.ClearedEarly,
+    clearing.NeverCleared,
+    shapes.Broadcast,
+    mixing.MixedSamples,
+    activations.DoubleActivation,
+    modes.TrainingInEval,
+    modes.EvaluatingInTrain,
+    modes.KeptGraphs,
+    gradients.DeadTerms,
+    gradients.Starved,
+    divergence.Divergence,
+    nonfinite.NonFinite,
+    signals.UnscaledInput,
+    signals.DeadUnits,
+    signals.SaturatedUnits,
+    signals.ExplodingGradient,
+    signals.VanishingGradient,
+)

@@ -1,0 +1,92 @@
+"""What a check is, and the little that checks share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from nbdl.base.sites import RawSite, Site, resolve
+from nbdl.diagnose.findings import Finding, located
+from nbdl.diagnose.trace import Call, Datum, Trace
+
+PASSING = frozenset({"reshape", "permute", "expand", "slice", "cast", "copy", "dropout"})
+"""Ops that hand values on as they are, or as good as."""
+PRODUCTS = frozenset({"linear", "conv", "conv_transpose", "matmul", "recurrent"})
+
+
+class Check:
+    """Looks for one kind of mistake. Only `examine` costs nothing on the steps that are not sampled."""
+
+    eager = False
+    """Set while it has a suspicion that the next steps would settle."""
+
+    def examine(self, trace: Trace) -> Iterable[Finding]:
+        return ()
+
+    def conclude(self) -> Iterable[Finding]:
+        """Called when a cell or the watch ends, for what only the whole run can show."""
+        return ()
+
+
+def finding(
+    kind: str,
+    message: str,
+    fix: str,
+    places: Iterable[tuple[str, RawSite | Site | None]],
+    evidence: Sequence[str] = (),
+) -> Finding:
+    resolved = ((label, site if isinstance(site, Site) else resolve(site)) for label, site in places)
+    return Finding(kind, message, fix, *located(resolved), tuple(evidence))
+
+
+def forward(trace: Trace, *names: str) -> list[Call]:
+    return [call for call in trace.ops if call.phase == "forward" and (not names or call.name in names)]
+
+
+def source_of(datum: Datum) -> Datum:
+    """The value before any views, casts and dropout."""
+    while datum.maker is not None and datum.maker.name in PASSING:
+        datum = datum.maker.operands[0]
+    return datum
+
+
+def made_by(datum: Datum) -> str:
+    maker = source_of(datum).maker
+    return "" if maker is None else maker.name
+
+
+def loss_function(call: Call) -> str:
+    """The name of the loss function of nbdl's that the op is part of, or ""."""
+    for name in call.within:
+        if name.endswith(("_loss", "cross_entropy", "_with_logits", "kl_div")) and name[0] != "_":
+            return name
+    return ""
+
+
+def entering(call: Call) -> list[Datum]:
+    """The operands that were given to the function that the op is part of."""
+    return [
+        each
+        for each in call.operands
+        if each.role != "number"
+        and (each.maker is None or each.maker.raw_site != call.raw_site or not loss_function(each.maker))
+    ]
+
+
+def has_weights(call: Call) -> bool:
+    return call.name in PRODUCTS and any(source_of(each).role == "parameter" for each in call.operands)
+
+
+def optimizers() -> list[Any]:
+    from nbdl.optim.optimizer import _alive
+
+    return list(_alive.values())
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
+    return [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
+
+
+def held() -> set[int]:
+    """The ids of the tensors that any optimizer holds."""
+    return {id(each) for optimizer in optimizers() for each in parameters_of(optimizer)}

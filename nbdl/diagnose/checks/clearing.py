@@ -1,0 +1,159 @@
+"""Gradients that are cleared too seldom, or too soon."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nbdl.base.sites import RawSite
+from nbdl.diagnose import naming
+from nbdl.diagnose.checks.check import Check, finding, held
+from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.measures import counted, norm, number, sample
+from nbdl.diagnose.trace import Clearing, Datum, Pass, Slot, Trace
+
+MOST_TRACES = 40
+"""In a row, while waiting for the steps of a loop that accumulates gradients."""
+
+
+@dataclass
+class _Seen:
+    """A leaf, at the last pass that reached it."""
+
+    mark: float
+    """Changes when its values do."""
+    carried: RawSite | None = None
+    """The pass that added to a gradient which a step had already used."""
+    sizes: tuple[float, float] = (0, 0)
+
+
+def _mark(datum: Datum) -> float | None:
+    return None if datum.array is None else float(sample(datum.array).sum())
+
+
+class NeverCleared(Check):
+    """A parameter changes, and the gradient that changed it is added to and used again."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, _Seen] = {}
+        self._changes = self._traces = 0
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        if not trace.follows:
+            self._seen = {}
+        adding = False
+        for each in (each for each in trace.passes if each.adds):
+            leaves = each.leaves
+            if not any(slot.earlier for slot in leaves) and not self._changes:
+                self._note_fresh(leaves)
+                continue
+            adding = adding or any(slot.earlier for slot in leaves)
+            guilty = [slot.datum for slot in leaves if slot.datum and self._is_guilty(slot, each)]
+            if guilty:
+                yield self._report(guilty, trace)
+        self._traces += bool(trace.passes)
+        self.eager = adding and self._changes < 3 and self._traces < MOST_TRACES
+
+    def _note_fresh(self, leaves: list[Slot]) -> None:
+        for slot in leaves:
+            if slot.datum is not None and (mark := _mark(slot.datum)) is not None:
+                self._seen[id(slot.datum.tensor)] = _Seen(mark)
+
+    def _is_guilty(self, slot: Slot, each: Pass) -> bool:
+        assert slot.datum is not None
+        mark, ident = _mark(slot.datum), id(slot.datum.tensor)
+        if mark is None or slot.datum.tensor is None:
+            return False
+        seen = self._seen.setdefault(ident, _Seen(mark))
+        changed, seen.mark = seen.mark != mark, mark
+        self._changes += changed and ident == next(iter(self._seen))
+        earlier = None if slot.earlier is None else slot.earlier.array
+        if earlier is None or not earlier.any():
+            seen.carried = None
+        elif changed and seen.carried is not None:
+            return True
+        elif changed:
+            seen.carried = each.raw_site
+            seen.sizes = norm(earlier), 0 if slot.known_grad is None else norm(slot.known_grad)
+        return False
+
+    def _report(self, guilty: list[Datum], trace: Trace) -> Finding:
+        seen = self._seen[id(guilty[0].tensor)]
+        self._changes = 3
+        old, new = map(number, seen.sizes)
+        steps = [("used again at", update.raw_site) for update in trace.updates[:1]]
+        return finding(
+            "stale-gradients",
+            f"the gradients of {naming.parameters(guilty)} are never cleared, so they add up",
+            "call optimizer.zero_grad() before backward()",
+            [("added to at", seen.carried), *steps],
+            [f"a new gradient of norm {new} was added to one of norm {old} that a step had already used"],
+        )
+
+    def conclude(self) -> Iterator[Finding]:
+        self._changes = self._traces = 0
+        self.eager = False
+        return iter(())
+
+
+class ClearedEarly(Check):
+    """`zero_grad()` between `backward()` and `step()`, or in a loop that has no step at all."""
+
+    def __init__(self) -> None:
+        self._unstepped: list[tuple[Finding, float | None]] = []
+        self._stepped = False
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        state: dict[int, Pass | tuple[Pass, Clearing]] = {}
+        for event in trace.events:
+            if isinstance(event, Pass):
+                reached = (id(slot.datum.tensor) for slot in event.leaves if slot.datum and event.adds)
+                state.update(dict.fromkeys(reached, event))
+            elif isinstance(event, Clearing):
+                for ident in event.parameters:
+                    if isinstance(before := state.get(ident), Pass):
+                        state[ident] = before, event
+            else:
+                self._stepped = True
+                known = [
+                    state.pop(id(c.before.tensor)) for c in event.changes if id(c.before.tensor) in state
+                ]
+                lost = [each for each in known if isinstance(each, tuple)]
+                if lost and len(lost) == len(known):
+                    computed, cleared = lost[0]
+                    yield finding(
+                        "cleared-gradients",
+                        "the gradients are cleared between backward() and step(), so the step has none",
+                        "call zero_grad() before backward(), or after step()",
+                        [
+                            ("cleared at", cleared.raw_site),
+                            ("computed at", computed.raw_site),
+                            ("stepped at", event.raw_site),
+                        ],
+                        [f"{counted(len(lost), 'parameter')} lost the gradient just computed"],
+                    )
+        if not self._stepped and len(self._unstepped) < 3:
+            self._note_unstepped(trace)
+
+    def _note_unstepped(self, trace: Trace) -> None:
+        known = held()
+        clearings = [each for each in trace.events if isinstance(each, Clearing)]
+        for each in trace.passes[-1:] if clearings else ():
+            data = [slot.datum for slot in each.leaves if slot.datum and id(slot.datum.tensor) in known]
+            if data and each.adds and len(data) == len(each.leaves):
+                found = finding(
+                    "cleared-gradients",
+                    f"the gradients of {naming.parameters(data)} are cleared, and no step uses them",
+                    "call optimizer.step() after backward()",
+                    [("computed at", each.raw_site), ("cleared at", clearings[0].raw_site)],
+                    ["the parameters were the same in every pass that was looked at"],
+                )
+                self._unstepped.append((found, _mark(data[0])))
+
+    def on_update(self) -> None:
+        self._stepped = True
+
+    def conclude(self) -> Iterator[Finding]:
+        unstepped, self._unstepped = self._unstepped, []
+        if not self._stepped and len(unstepped) == 3 and len({mark for _, mark in unstepped}) == 1:
+            yield unstepped[0][0]

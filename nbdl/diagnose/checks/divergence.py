@@ -1,0 +1,144 @@
+"""A loss that grows because the steps are too long."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from nbdl.base.sites import RawSite
+from nbdl.diagnose.checks.check import Check, finding
+from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.journal import Key, key_of
+from nbdl.diagnose.measures import number, rms, sample
+from nbdl.diagnose.trace import Datum, Trace, Update
+
+RISING, LASTING = 3, 10
+"""Steps in a row."""
+FAR, VERY_FAR = 8, 1000
+"""Times the loss's level."""
+LONG_STEP = 0.1
+"""Of a weight's size. Far above its level, a loss is blamed on the steps only if they are this long."""
+EARLY = 16
+MOST_LINES = 64
+
+
+@dataclass
+class _Curve:
+    site: RawSite | None
+    limit: float = 0.0
+    """Infinite for a loss that has no level to return to, as a critic's or a policy's."""
+    start: float = 0.0
+    early: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
+    count: int = 0
+
+
+class _Steps(NamedTuple):
+    places: list[tuple[str, RawSite | None]]
+    rates: list[float]
+    longest: float
+
+
+class Divergence(Check):
+    def __init__(self) -> None:
+        self._curves: dict[Key, _Curve] = {}
+        self._steps: dict[Key, _Steps] = {}
+        """By a loss's line."""
+
+    def on_loss(self, site: RawSite | None, loss: float) -> Iterator[Finding] | None:
+        key = (id(site[0]), site[1]) if site else (0, 0)
+        curve = self._curves.get(key)
+        if curve is None:
+            if len(self._curves) >= MOST_LINES:
+                self._curves.clear()
+            curve = self._curves[key] = _Curve(site)
+        curve.count += 1
+        if 0 <= loss < curve.limit and curve.count > EARLY and not curve.high:
+            return None
+        return self._consider(key, curve, loss)
+
+    def _consider(self, key: Key, curve: _Curve, loss: float) -> Iterator[Finding]:
+        if curve.limit == math.inf or loss < 0:
+            curve.limit = math.inf
+            return
+        if not curve.early or loss < curve.limit:
+            curve.high.clear()
+            if curve.count <= EARLY and math.isfinite(loss):
+                curve.early.append(loss)
+                curve.start = max(curve.early[0], median(curve.early), 1e-30)
+                curve.limit = FAR * curve.start
+            return
+        high, steps = curve.high, self._steps.get(key, _Steps([], [], 0.0))
+        overflowed = not math.isfinite(loss) and bool(high) and high[-1] > VERY_FAR * curve.start
+        high.append(loss)
+        self.eager = len(high) == 1
+        last, long = high[-RISING:], steps.longest > LONG_STEP
+        rising = len(last) == RISING and all(1.02 * a < b < math.inf for a, b in pairwise(last))
+        runaway = rising and (last[0] > VERY_FAR * curve.start or (long and last[-1] > FAR * last[0]))
+        stuck = (
+            len(high) == LASTING and long and median(high[LASTING // 2 :]) > median(high[: LASTING // 2]) / 2
+        )
+        thrown = steps.longest > 1 and VERY_FAR * curve.start < loss < math.inf
+        if overflowed or thrown or runaway or (stuck and math.isfinite(loss)):
+            curve.limit, self.eager = math.inf, False
+            yield _report(curve, steps)
+        elif len(high) == LASTING:  # the task has changed, or the loss grows as it should
+            curve.limit, curve.high = max(curve.limit, FAR * min(high)), []
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        self.eager = False
+        for each in trace.passes:
+            leaves = {id(slot.datum.tensor) for slot in each.leaves if slot.datum}
+            updates = [u for u in trace.updates if any(id(c.before.tensor) in leaves for c in u.changes)]
+            by_hand = [
+                call for call in trace.writes if call.operands and _is_trained(call.operands[0], leaves)
+            ]
+            if updates:
+                self._steps[key_of(each.raw_site)] = _steps_of(updates[0])
+            elif by_hand:
+                self._steps[key_of(each.raw_site)] = _Steps([("updated at", by_hand[-1].raw_site)], [], 0.0)
+        return iter(())
+
+    def on_optimizer(self) -> None:
+        """Another optimizer is another run, whose loss has a level of its own."""
+        self._curves = {key: curve for key, curve in self._curves.items() if curve.count <= RISING}
+
+    def conclude(self) -> Iterator[Finding]:
+        self._curves, self._steps, self.eager = {}, {}, False
+        return iter(())
+
+
+def _is_trained(datum: Datum, leaves: set[int]) -> bool:
+    return datum.role == "parameter" and id(datum.tensor) in leaves
+
+
+def _steps_of(update: Update) -> _Steps:
+    pairs = [(c.before.array, c.after.array) for c in update.changes if len(c.before.shape) > 1 and c.after]
+    known = [(sample(a), sample(b)) for a, b in pairs if a is not None and b is not None]
+    ratios = [rms(after - before) / size for before, after in known if (size := rms(before)) > 0]
+    groups = [each for each in update.optimizer.param_groups if isinstance(each.get("lr"), float | int)]
+    places = [("learning rate set at", getattr(update.optimizer, "_made", None))]
+    if any(each["lr"] > each.get("initial_lr", math.inf) for each in groups):
+        places.insert(0, ("learning rate raised by", getattr(update.optimizer, "_scheduled_at", None)))
+    rates = list(dict.fromkeys(each["lr"] for each in groups))
+    return _Steps(places, rates, max([*filter(math.isfinite, ratios), 0.0]))
+
+
+def _report(curve: _Curve, steps: _Steps) -> Finding:
+    evidence = [f"it was {number(curve.start)} at first, and then {', '.join(map(number, curve.high[-4:]))}"]
+    if steps.rates:
+        evidence.append(
+            f"the learning rate is {', '.join(map(number, steps.rates))}, "
+            f"and one step moved weights by {number(steps.longest)} times their size"
+        )
+    return finding(
+        "diverging-loss",
+        f"the loss is diverging, at backward pass {curve.count}",
+        "make the learning rate ten times smaller" + ("" if steps.rates else ", and check the update's sign"),
+        [*steps.places, ("backward at", curve.site)],
+        evidence,
+    )

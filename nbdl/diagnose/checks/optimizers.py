@@ -1,0 +1,146 @@
+"""Optimizers that miss the parameters being trained."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from nbdl.base.sites import RawSite
+from nbdl.diagnose import naming
+from nbdl.diagnose.checks.check import Check, finding, held, parameters_of
+from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.journal import made_at
+from nbdl.diagnose.measures import counted
+from nbdl.diagnose.trace import Call, Datum, Trace
+from nbdl.nn import Module, Parameter
+
+
+def _orphans(trace: Trace) -> list[Datum]:
+    """The leaves that got a gradient and that no optimizer holds."""
+    known = held()
+    leaves = [slot.datum for each in trace.passes if each.adds for slot in each.leaves if slot.datum]
+    found = [each for each in dict.fromkeys(leaves) if id(each.tensor) not in known and each.users]
+    return sorted(found, key=lambda each: each.users[0].index)
+
+
+def _made_beside(module: Any, other: RawSite | None) -> list[RawSite | None]:
+    """Where a module was made. If a function made it, first the call that stands beside `other`."""
+    chain = [site for site in (module._copied_at, module._made, *module._made_by) if site is not None]
+    beside = [site for site in chain if other is not None and site[0] is other[0]]
+    top = [site for site in chain if site[0].co_name == "<module>"]
+    return [module._copied_at, *(beside or top)[:1], module._made]
+
+
+class StaleOptimizer(Check):
+    """It holds parameters that the model no longer has, as when the model's cell has been run again."""
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        if not trace.passes:
+            return
+        orphans = [each for each in _orphans(trace) if isinstance(each.tensor, Parameter)]
+        active = {id(each.tensor) for each in trace.data if each.role == "parameter" and each.users}
+        for update in trace.updates if orphans else ():
+            holds = [each for each in parameters_of(update.optimizer) if each.requires_grad]
+            user = orphans[0].users[0]
+            present = {
+                id(p) for each in orphans for top in each.users[0].modules[:1] for p in top.parameters()
+            }
+            gone = [each for each in holds if id(each) not in active and id(each) not in present]
+            whole = len(gone) == len(holds)
+            if not gone or not user.modules or not (whole or self._replaced(gone, holds, present)):
+                continue
+            if whole and any(c.gradient is not None for c in update.changes) and len(trace.updates) > 1:
+                continue  # another pass served it
+            module = user.modules[0 if whole else -1]
+            name, made = naming.name_of(module, user.modules), update.optimizer._made
+            yield finding(
+                "stale-optimizer",
+                f"the optimizer does not hold the parameters of {name}, so they never change",
+                "make the optimizer again after making the model, or replacing a part of it",
+                [
+                    *([] if whole else [("parameter made at", made_at(orphans[0].tensor))]),
+                    *((f"{name} made at", site) for site in _made_beside(module, made)),
+                    ("optimizer made at", made),
+                    ("stepped at", update.raw_site),
+                ],
+                [
+                    f"it holds {counted(len(gone), 'tensor')} that took no part in the step",
+                    f"no optimizer holds {naming.parameters(orphans)}, which got gradients",
+                ],
+            )
+
+    @staticmethod
+    def _replaced(gone: list[Any], holds: list[Any], present: set[int]) -> bool:
+        """Whether it is this model's optimizer, and no other model has the parameters that are missing."""
+        return any(id(each) in present for each in holds) and naming.owner_of(gone[0]) is None
+
+
+def _kept_in(owner: Any, thing: Any) -> str:
+    """The plain attribute that holds `thing`, or ""."""
+
+    def holds(value: Any, depth: int) -> bool:
+        items = value.values() if isinstance(value, dict) else value
+        inside = depth and isinstance(value, list | tuple | dict | set)
+        return value is thing or bool(inside and any(holds(item, depth - 1) for item in items))
+
+    tables = ("_modules", "_parameters", "_buffers")
+    return next((name for name, value in vars(owner).items() if name not in tables and holds(value, 3)), "")
+
+
+class Unregistered(Check):
+    """Layers and tensors that a model uses and `parameters()` does not list."""
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        known = held()
+        for datum in _orphans(trace) if trace.updates else ():
+            user = datum.users[0]
+            modules = user.modules
+            if not modules or not any(id(each) in known for each in modules[0].parameters()):
+                continue
+            if not any(each is datum.tensor for each in modules[0].parameters()):
+                yield from self._explain(datum, user, modules)
+
+    def _explain(self, datum: Datum, user: Call, modules: list[Module]) -> Iterator[Finding]:
+        missed = "so parameters(), the optimizer, to() and state_dict() all miss it"
+        calls = [module._made for module in modules]
+        for depth, owner in enumerate(modules):
+            thing = modules[depth + 1] if depth + 1 < len(modules) else datum.tensor
+            if any(thing is each for each in (*owner.modules(), *owner.parameters())):
+                continue
+            where, attribute = naming.name_of(owner, modules), _kept_in(owner, thing)
+            made = calls[depth + 1] if isinstance(thing, Module) else made_at(thing)
+            if attribute and vars(owner)[attribute] is thing:
+                message = f"{where}.{attribute} is a plain tensor, {missed}"
+                fix = "wrap it in nn.Parameter(...), last of all"
+            elif attribute:
+                container = type(vars(owner)[attribute]).__name__
+                message = (
+                    f"a {type(thing).__name__} is in the plain {container} {where}.{attribute}, {missed}"
+                )
+                kind = "Module" if isinstance(thing, Module) else "Parameter"
+                fix = f"use nn.{kind}{'Dict' if container.endswith('ict') else 'List'}"
+            else:
+                return
+            places = [
+                ("kept at", owner._plain_at.get(attribute)),
+                ("made at", made),
+                ("used at", user.raw_site),
+            ]
+            yield finding("unregistered-module", message, fix, places)
+            return
+
+
+class MadeInForward(Check):
+    """A layer that is made anew in every call, and so starts from random weights each time."""
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        for datum in _orphans(trace) if trace.updates else ():
+            user = datum.users[0]
+            scope = user.scope
+            if scope and scope[0] and scope[1]() is None and user.modules and user.operands[0] is not datum:
+                yield finding(
+                    "unregistered-module",
+                    f"{naming.layer_of(user)} makes a layer anew in every call, so that layer never learns",
+                    "make it once, in __init__",
+                    [("called at", scope[2]), ("first written at", datum.origin)],
+                )

@@ -1,0 +1,116 @@
+"""Running the checks on the steps that are worth it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from time import perf_counter, thread_time
+from typing import Any
+
+from nbdl.base.errors import warn
+from nbdl.base.sites import RawSite
+from nbdl.diagnose import checks
+from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.notes import Notes
+from nbdl.diagnose.sampling import Follower, Sampler
+from nbdl.diagnose.trace import Trace
+
+FIRST_STEPS = 3
+"""Traced in a row, wherever a new loop starts."""
+LONGEST_GAP = 2000
+"""Steps. Until then the gap between traces is half the steps so far."""
+SHARE = 0.015
+ALLOWANCE = 1.0
+"""Seconds that checks may take at once. Beyond that they keep to `SHARE` of the time."""
+_EVENTS = ("examine", "conclude", "on_loss", "on_pass", "on_repeat", "on_window", "on_optimizer", "on_update")
+
+
+class Doctor(Follower):
+    def __init__(self, report: Callable[[list[Finding]], None], extra: Sequence[Any] = ()) -> None:
+        self._report = report
+        self._checks: list[Any] = [kind() for kind in (*checks.ALL, Notes)]
+        self._methods: dict[str, list[Any]] = {
+            event: [getattr(each, event) for each in self._checks if hasattr(each, event)]
+            for event in _EVENTS
+        }
+        self._methods["examine"] += extra
+        self._found: list[Finding] = []
+        self._steps = self._due = self._owed = 0
+        self._credit, self._credited = ALLOWANCE, perf_counter()
+        self._eager = False
+        self._nonfinite = next(each for each in self._checks if hasattr(each, "urgent"))
+
+    def _run(self, event: str, *arguments: Any) -> None:
+        for method in self._methods[event]:
+            try:
+                found: Iterable[Finding] | None = method(*arguments)
+                if found is not None:
+                    self._take(found)
+            except Exception as failure:
+                self._retire(method, failure)
+
+    def _take(self, found: Iterable[Finding]) -> None:
+        for each in [found] if isinstance(found, Finding) else found:
+            if not isinstance(each, Finding):
+                raise TypeError(f"expected a Finding, got {type(each).__name__}")
+            self._found.append(each)
+        self._eager = True
+
+    def _retire(self, method: Any, failure: Exception) -> None:
+        check = getattr(method, "__self__", method)
+        for event, methods in self._methods.items():
+            self._methods[event] = [each for each in methods if getattr(each, "__self__", each) is not check]
+        self._checks = [each for each in self._checks if each is not check]
+        name = getattr(check, "__name__", type(check).__name__)
+        warn(f"the doctor's check {name} failed and is switched off: {failure!r}", RuntimeWarning)
+
+    def wants_trace(self, novel: bool) -> bool:
+        if novel:
+            self._steps, self._owed = 0, FIRST_STEPS
+            return True
+        if self._eager:
+            self._eager = False
+            self._owed = self._owed or any(each.eager for each in self._checks)
+        if not self._owed and self._steps < self._due:
+            return False
+        now = perf_counter()
+        self._credit, self._credited = min(ALLOWANCE, self._credit + SHARE * (now - self._credited)), now
+        return self._credit > 0
+
+    def on_trace(self, trace: Trace) -> None:
+        # The panel's traces come here too only if they were wanted, so the schedule is the doctor's own.
+        began = thread_time()
+        self._run("examine", trace)
+        self._owed = max(0, self._owed - 1) if trace.passes else 0 if self._steps else self._owed - 1
+        self._due = self._steps + min(LONGEST_GAP, max(2, self._steps // 2))
+        self._credit -= thread_time() - began
+
+    def on_loss(self, site: RawSite | None, loss: float) -> None:
+        self._run("on_loss", site, loss)
+        self.hurried = self._nonfinite.urgent
+
+    def on_pass(self, plan: Any) -> None:
+        self._run("on_pass", plan)
+
+    def on_repeat(self, module: Any, site: RawSite | None, result: Any) -> None:
+        self._run("on_repeat", module, site, result)
+
+    def on_optimizer(self) -> None:
+        self._run("on_optimizer")
+        self._run("on_update")
+
+    def on_window(self, window: Sampler) -> None:
+        self.hurried = False
+        self._run("on_window", window)
+
+    def on_step(self) -> None:
+        self._steps += 1
+        if self._found:
+            self.flush()
+
+    def conclude(self) -> None:
+        self._run("conclude")
+        self.flush()
+
+    def flush(self) -> None:
+        found, self._found = self._found, []
+        self._report(found)
