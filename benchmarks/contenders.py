@@ -78,10 +78,12 @@ def _repeat(step: Callable[[Any, Any], Any], x: Any, y: Any, steps: int) -> floa
     return float(loss.item())
 
 
-def _nbdl(model: Model, threads: int, *, mode: str) -> Iterator[Trainer]:
+def _nbdl(model: Model, threads: int, *, mode: str, watched: bool = False) -> Iterator[Trainer]:
     import nbdl
 
     nbdl.set_num_threads(threads)
+    if watched:
+        nbdl.watch()
     return nbdl_trainers(mode, *_module(nbdl, model))
 
 
@@ -197,6 +199,8 @@ PEERS = tuple(name for name, contender in CONTENDERS.items() if contender.peer)
 
 
 def find_contender(name: str) -> Contender:
+    if name.endswith("-watched"):
+        return Contender(partial(_nbdl, mode=name.split("-")[1], watched=True), peer=False)
     if not name.startswith("cuda:"):
         return CONTENDERS[name]
     from benchmarks.gpu import contenders

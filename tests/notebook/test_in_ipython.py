@@ -12,7 +12,7 @@ from nbdl.notebook.protocol import TARGET, VERSION
 
 TRAIN = "nbdl.ones(2, requires_grad=True).sum().backward()"
 MISTAKE = "model = nbdl.nn.Linear(3, 2)\nmodel(nbdl.ones(4, 5))"
-OBSERVERS = "from nbdl.base.events import observers; sum(type(o).__name__ == 'Feed' for o in observers)"
+OBSERVERS = "from nbdl.base import events; print(sum(type(o).__name__ == 'Feed' for o in events.observers))"
 
 
 class Frontend:
