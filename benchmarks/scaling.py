@@ -99,7 +99,8 @@ def main() -> None:
     if options.as_rank_of:
         return _measure(options.as_rank_of, options)
     print(
-        f"| {options.model} | One rank, ms | {options.ranks} ranks, ms | Times as fast | With no exchange | With a whole batch each |"
+        f"| {options.model} | One rank, ms | {options.ranks} ranks, ms | Times as fast | With no exchange "
+        "| With a whole batch each |"
     )
     print("| --- |" + " ---: |" * 5)
     with tempfile.TemporaryDirectory() as folder:

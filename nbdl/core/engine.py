@@ -237,8 +237,10 @@ def run_backward(
     release.after_backward(context, plan.nodes, plan.leaves, retain, site)
     if events.observers:
         report.publish(context, site, outputs[0], plan.owners, results[count:], wanting)
-    for finish in finishers:
-        finish(plan.nodes)
+    if finishers:
+        plan.saved.clear()  # a finisher may run the tape, which stores whatever is still referred to
+        for finish in finishers:
+            finish(plan.nodes)
     if plan.hooked:
         stepwise.after_accumulation(receivers, create_graph)
     if context.journal is not None:

@@ -54,6 +54,12 @@ def after_backward(
         context.spent.append((mark, references, storages))
 
 
+def at_once(context: Context, nodes: Sequence[Node]) -> None:
+    """Release the pass that has just gone over `nodes`, unless it retained its graph."""
+    if nodes and context.spent and context.spent[-1][0] is nodes[0].spent:
+        _release(context.spent[-1])
+
+
 def after_write(context: Context) -> None:
     waiting = []
     for old in context.spent:

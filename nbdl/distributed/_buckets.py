@@ -1,64 +1,113 @@
-"""Sending many tensors in few messages."""
+"""Sending many arrays in few messages."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nbdl.base import devices, gpu
 from nbdl.base.context import local
 from nbdl.base.dtypes import is_half
 from nbdl.distributed._groups import ProcessGroup
+from nbdl.distributed._memory import beside, dense, store
+from nbdl.distributed._shared import Round
 
 LARGE = 128 << 10
-"""Bytes. Copying an array of this size into a bucket and back costs more than a message of its own."""
+"""Bytes. Copying an array of this size into a message and back costs more than a message of its own."""
 
 
-def _buckets(arrays: Sequence[Any], cap: int) -> Iterator[list[Any]]:
-    bucket: list[Any] = []
-    size = 0
-    for array in arrays:
-        if bucket and size + array.nbytes > cap:
-            yield bucket
-            bucket, size = [], 0
-        bucket.append(array)
-        size += array.nbytes
-    if bucket:
-        yield bucket
+def _is_writable(array: Any) -> bool:
+    return array.__class__ is gpu.ndarray or array.flags.writeable
 
 
-def _through(arrays: Sequence[Any], cap: int, send: Callable[[list[Any]], None], store: bool = True) -> None:
-    """Have `send` change the arrays, a bucket at a time, with a bucket's small ones joined by dtype."""
-    for bucket in _buckets(arrays, cap):
-        # Strides may differ between ranks, so sizes and dtypes alone decide what the messages are.
-        joined: dict[Any, list[Any]] = {}
-        for position, array in enumerate(bucket):
-            joined.setdefault(position if array.nbytes >= LARGE else array.dtype.name, []).append(array)
-        messages = [
-            parts[0] if len(parts) == 1 and parts[0].flags.carray else np.concatenate(parts, axis=None)
-            for parts in joined.values()
-        ]
-        send(messages)
-        for parts, message in zip(joined.values(), messages, strict=True):
-            start = 0
-            for part in parts if store and message is not parts[0] else ():
-                values = message[start : (start := start + part.size)].reshape(part.shape)
-                if part.flags.writeable:
-                    part[...] = values
+class _Message:
+    """Arrays of one dtype on one device. Small ones are joined, in memory that is kept from step to step."""
+
+    def __init__(self, positions: list[int], arrays: Sequence[Any], stays: bool) -> None:
+        self._positions, self._stays = positions, stays
+        first, *others = (arrays[position] for position in positions)
+        self._parts: list[Any] = []
+        if others:
+            size, start = first.size + sum(each.size for each in others), 0
+            with beside(first):
+                self._joined = (gpu.cupy if stays else np).empty(size, first.dtype)
+            for each in first, *others:
+                self._parts.append(self._joined[start : (start := start + each.size)].reshape(each.shape))
+
+    def pack(self, arrays: Sequence[Any]) -> Any:
+        if not self._parts:
+            alone = dense(arrays[self._positions[0]], self._stays)
+            return alone if _is_writable(alone) else alone.copy()
+        for position, part in zip(self._positions, self._parts, strict=True):
+            store(part, arrays[position])
+        return self._joined
+
+    def unpack(self, message: Any, arrays: Sequence[Any]) -> None:
+        for position, part in zip(self._positions, self._parts or [message], strict=True):
+            target = arrays[position]
+            if target is not part and _is_writable(target):
+                store(target, part)
 
 
-def average(group: ProcessGroup, arrays: Sequence[Any], cap: int, divisor: int) -> None:
-    """Give each array the sum of all ranks', over `divisor`."""
+class Buckets:
+    """How arrays like these go between the ranks: at most `cap` bytes at a time, or one larger array.
 
-    def send(messages: list[Any]) -> None:
-        wide = [each.astype(np.float32) if is_half(each.dtype) else each for each in messages]
-        group._channel.reduce(wide, "SUM")
-        for total, message in zip(wide, messages, strict=True):
-            local.context.quietly(np.multiply, total, 1 / divisor, out=message, casting="unsafe")
+    Strides may differ between ranks, so sizes, dtypes and devices alone decide.
+    """
 
-    _through(arrays, cap, send)
+    def __init__(self, group: ProcessGroup, arrays: Sequence[Any], cap: int) -> None:
+        self._channel = group._channel
+        self._plain = all(each.__class__ is np.ndarray and each.dtype.char in "fd" for each in arrays)
+        self._rounds: list[Round] = []
+        self._buckets: list[tuple[Any, list[_Message]]] = []
+        bucket: dict[Any, list[int]] = {}
+        size, device = 0, None
 
+        def close() -> None:
+            if bucket:
+                carrier = group._carrier(device)
+                stays = carrier is not group._channel
+                self._buckets.append((carrier, [_Message(each, arrays, stays) for each in bucket.values()]))
+                bucket.clear()
 
-def broadcast(group: ProcessGroup, arrays: Sequence[Any], cap: int, root: int = 0) -> None:
-    _through(arrays, cap, lambda messages: group._channel.broadcast(messages, root), group.rank() != root)
+        for position, array in enumerate(arrays):
+            if size + array.nbytes > cap or devices.of_array(array) is not device:
+                close()
+                size, device = 0, devices.of_array(array)
+            bucket.setdefault(position if array.nbytes >= LARGE else array.dtype.name, []).append(position)
+            size += array.nbytes
+        close()
+
+    def _through(self, arrays: Sequence[Any], send: Callable[[Any, list[Any]], None]) -> None:
+        for carrier, messages in self._buckets:
+            packed = [message.pack(arrays) for message in messages]
+            send(carrier, packed)
+            for message, values in zip(messages, packed, strict=True):
+                message.unpack(values, arrays)
+
+    def average(self, arrays: Sequence[Any], divisor: int) -> None:
+        """Give each array the sum of all ranks', over `divisor`."""
+
+        def send(carrier: Any, packed: list[Any]) -> None:
+            with beside(packed[0]):
+                wide = [each.astype(np.float32) if is_half(each.dtype) else each for each in packed]
+                carrier.reduce(wide, "SUM")
+                for total, message in zip(wide, packed, strict=True):
+                    local.context.quietly(np.multiply, total, total.dtype.type(1 / divisor), out=total)
+                    if total is not message:
+                        message[...] = total
+
+        if not self._plain or (shared := self._channel.shared()) is None:
+            self._through(arrays, send)
+            return
+        self._rounds = self._rounds or shared.plan(arrays)
+        contiguous = [np.asarray(each, order="C") for each in arrays]
+        local.context.quietly(shared.average, self._rounds, contiguous, divisor)
+        for array, values in zip(arrays, contiguous, strict=True):
+            if array is not values:
+                array[...] = values
+
+    def broadcast(self, arrays: Sequence[Any], root: int) -> None:
+        self._through(arrays, lambda carrier, packed: carrier.broadcast(packed, root))

@@ -18,6 +18,7 @@ from nbdl.base.dtypes import is_half
 from nbdl.base.errors import error
 from nbdl.base.sites import here, resolve
 from nbdl.distributed._job import DistError, Job
+from nbdl.distributed._shared import MOST_RANKS, Shared
 
 SAME_STEPS = (
     "give every rank the same number of steps, as DistributedSampler does, and make every collective call "
@@ -48,6 +49,10 @@ class Alone:
     """A group of one, which needs no MPI. Arrays are contiguous, and ranks count within the group."""
 
     rank, size = 0, 1
+
+    def shared(self) -> Shared | None:
+        """The memory that the ranks share, if they are few and on one machine. All ask at the same point."""
+        return None
 
     def agree(self, what: str, note: int = 0) -> list[int]:
         """Raise on all ranks unless all are about to do `what`. Gives every rank's `note`."""
@@ -83,9 +88,17 @@ class Channel(Alone):
         self.rank, self.size = comm.rank, comm.size
         self._number = number
         self._doing = ""
+        self._words = memoryview(bytearray(16 * self.size)).cast("q")
         self._abandoned: list[Any] = []
         """Requests that were never finished, whose buffers MPI may still write to."""
+        self._shared: Shared | None = None
         job.calls[number] = 0
+
+    def shared(self) -> Shared | None:
+        if self._shared is None and self.size <= MOST_RANKS and self.job.neighbours >= {*self.members}:
+            self._shared = Shared(self)
+            self.job.closers.append(self._shared.close)
+        return self._shared
 
     def agree(self, what: str, note: int = 0) -> list[int]:
         self.job.check_process()
@@ -93,12 +106,13 @@ class Channel(Alone):
             raise error(DistError, f"{what}: an earlier call of this group failed, so it is out of step")
         self._doing = what
         self.job.calls[self._number] += 1
-        mine, found = np.array([fingerprint(what), note]), np.empty((self.size, 2), np.int64)
-        self._finish([self.comm.Iallgather(mine, found)], busy=False)
-        calls, notes = found.T.tolist()
-        if calls.count(calls[0]) != self.size:
+        words, call = self._words, fingerprint(what)
+        words[2 * self.rank], words[2 * self.rank + 1] = call, note
+        self._finish([self.comm.Iallgather(self.job.mpi.IN_PLACE, words)], busy=False)
+        found = words.tolist()
+        if found[::2].count(call) != self.size:
             raise self._disagreement(what)
-        return notes
+        return found[1::2]
 
     def _disagreement(self, what: str) -> Exception:
         site = resolve(here())
@@ -141,6 +155,9 @@ class Channel(Alone):
         for array, result in zip(arrays, wide, strict=True):
             if result is not array:
                 array[...] = result
+
+    def barrier(self) -> None:
+        self._finish([self.comm.Ibarrier()])
 
     def broadcast(self, arrays: Sequence[np.ndarray], root: int) -> None:
         self._finish([self.comm.Ibcast(raw(array), root) for array in arrays])

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base.context import local
+from nbdl.base import devices
 from nbdl.base.errors import error
 from nbdl.core.tensors import Tensor
+from nbdl.distributed._buckets import Buckets
 from nbdl.distributed._channel import raw
 from nbdl.distributed._groups import ProcessGroup, member_of, place_in
-from nbdl.distributed._memory import described, read, settle, writing
+from nbdl.distributed._memory import described, read, settle, store, writing
 
 
 class ReduceOp(enum.Enum):
@@ -48,10 +49,11 @@ def _check_op(name: str, op: ReduceOp, tensor: Tensor) -> str:
     return f"{name}({what}, {op.name})"
 
 
-def _combine(group: ProcessGroup, array: np.ndarray, op: ReduceOp) -> None:
-    if op is ReduceOp.AVG:  # first, so that 16-bit floats do not overflow
-        local.context.quietly(np.divide, array, group.size(), array)
-    group._channel.reduce([array], "SUM" if op is ReduceOp.AVG else op.value)
+def _combine(group: ProcessGroup, array: Any, op: ReduceOp) -> None:
+    if op is ReduceOp.AVG:
+        Buckets(group, [array], array.nbytes).average([array], group.size())
+    else:
+        group._carrier(devices.of_array(array)).reduce([array], op.value)
 
 
 def _one_each(name: str, group: ProcessGroup, tensors: Any) -> Sequence[Tensor]:
@@ -65,7 +67,10 @@ def _one_each(name: str, group: ProcessGroup, tensors: Any) -> Sequence[Tensor]:
 
 def _check_multiple(name: str, group: ProcessGroup, whole: Tensor, part: Tensor) -> None:
     texts = described(name, whole), described(name, part)
-    if whole.dtype != part.dtype or whole.numel() != group.size() * part.numel():
+    if (whole.dtype, whole.device) != (
+        part.dtype,
+        part.device,
+    ) or whole.numel() != group.size() * part.numel():
         raise error(ValueError, f"{name}: expected {texts[0]} to hold {group.size()} times {texts[1]}")
 
 
@@ -83,7 +88,7 @@ def _deal(
             if (came := data[: len(label)].tobytes()) != label:
                 message = f"{name}: expected {label.decode().strip()} from rank {rank}"
                 raise error(ValueError, f"{message}, got {came.decode().strip()}")
-            with writing([tensor]) as (array,):
+            with writing(tensor) as array:
                 raw(array)[...] = data[len(label) :]
 
 
@@ -127,7 +132,7 @@ def all_reduce(
     if (found := member_of(group)) is None:
         return None
     what = _check_op("all_reduce", op, tensor)
-    with writing([tensor]) as (array,):
+    with writing(tensor, found._has_nccl(tensor.device) and not op.name.startswith("B")) as array:
         found._channel.agree(what)
         _combine(found, array, op)
     return _done(async_op)
@@ -149,7 +154,7 @@ def reduce(
     found._channel.agree(f"{what} to rank {found._members[root]}")
     _combine(found, total, op)
     if found.rank() == root:
-        with writing([tensor]) as (array,):
+        with writing(tensor) as array:
             array[...] = total
     return _done(async_op)
 
@@ -165,13 +170,13 @@ def broadcast(
     if (found := member_of(group)) is None:
         return None
     what, root = described("broadcast", tensor), place_in(found, src, group_src)
-    values = read(tensor)
+    values = read(tensor, stays := found._has_nccl(tensor.device))
     found._channel.agree(f"broadcast({what}) from rank {found._members[root]}")
     if found.rank() == root:
-        found._channel.broadcast([values], root)
+        found._carrier(tensor.device).broadcast([values], root)
     else:
-        with writing([tensor]) as arrays:
-            found._channel.broadcast(arrays, root)
+        with writing(tensor, stays) as array:
+            found._carrier(tensor.device).broadcast([array], root)
     return _done(async_op)
 
 
@@ -197,9 +202,11 @@ def all_gather_into_tensor(
         return None
     name = "all_gather_into_tensor"
     _check_multiple(name, found, output_tensor, input_tensor)
-    with writing([output_tensor]) as (array,):
+    stays = found._has_nccl(input_tensor.device)
+    with writing(output_tensor, stays) as array:
         found._channel.agree(f"{name}({described(name, input_tensor)})")
-        array[...] = found._channel.gather(read(input_tensor)).reshape(array.shape)
+        stacked = found._carrier(input_tensor.device).gather(read(input_tensor, stays))
+        store(array, stacked.reshape(array.shape))
     return _done(async_op)
 
 
@@ -247,7 +254,7 @@ def _reduce_scatter(
     what: str, group: ProcessGroup, output: Tensor, parts: Sequence[Tensor], op: ReduceOp
 ) -> None:
     total = np.concatenate([read(part).reshape(-1) for part in parts])
-    with writing([output]) as (array,):
+    with writing(output) as array:
         group._channel.agree(what)
         _combine(group, total, op)
         array[...] = total.reshape(group.size(), *array.shape)[group.rank()]

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from nbdl.base.errors import error, unsupported
-from nbdl.distributed import _job, _launcher
+from nbdl.distributed import _job, _launcher, _nccl
 from nbdl.distributed._channel import Alone, Channel
 
 _TIMEOUT = timedelta(minutes=30)
@@ -18,7 +18,7 @@ _LAUNCH = "start it with `nbdl run -n RANKS script.py`, or with mpiexec or srun"
 
 
 class Backend:
-    """MPI carries what is on the CPU whichever is named. NCCL carries what is on GPUs, if it is named."""
+    """MPI carries what is on the CPU whichever is named. NCCL carries what is on GPUs, unless it is left out."""
 
     GLOO, MPI, NCCL = "gloo", "mpi", "nccl"
 
@@ -28,6 +28,20 @@ class ProcessGroup:
 
     def __init__(self, channel: Alone, members: list[int], backend: str | None) -> None:
         self._channel, self._members, self._backend = channel, members, backend
+        self._on_gpus: dict[int, _nccl.Nccl] = {}
+
+    def _has_nccl(self, device: Any) -> bool:
+        """If not, what is on a GPU goes through the host."""
+        wanted = device.type == "cuda" and self.size() > 1 and Backend.NCCL in (self._backend or Backend.NCCL)
+        return wanted and is_nccl_available()
+
+    def _carrier(self, device: Any) -> Any:
+        """What moves the arrays of a device. All ranks ask at the same point, since it may have to start."""
+        if not self._has_nccl(device):
+            return self._channel
+        if device.index not in self._on_gpus:
+            self._on_gpus[device.index] = _nccl.Nccl(self._channel, device.index)
+        return self._on_gpus[device.index]
 
     def rank(self) -> int:
         return self._channel.rank
@@ -75,7 +89,7 @@ def is_gloo_available() -> bool:
 
 
 def is_nccl_available() -> bool:
-    return False
+    return _nccl.library() is not None
 
 
 def is_initialized() -> bool:
@@ -96,7 +110,9 @@ def _checked(backend: str | None) -> str | None:
         raise error(ValueError, f"expected 'gloo', 'mpi' or 'nccl' as the backend, got {backend!r}")
     if names == [Backend.NCCL] and not is_nccl_available():
         raise error(
-            RuntimeError, "the backend 'nccl' needs a GPU and CuPy with NCCL", "use 'gloo' on the CPU"
+            RuntimeError,
+            "the backend 'nccl' needs a GPU and CuPy with NCCL",
+            "use 'gloo', which takes tensors on any device",
         )
     return str(backend).lower()
 

@@ -71,6 +71,8 @@ class Job:
         self.rank, self.size = world.rank, world.size
         self.calls: dict[int, int] = {}
         self.farewells: list[Farewell] = []
+        self.closers: list[Callable[[], None]] = []
+        """What has to be freed by all its ranks together, which is safe only when all are leaving."""
         self._pid, self._failed = os.getpid(), False
         self._control, self.everyone = world.Dup(), world.Dup()
         self._sent: list[Any] = []
@@ -81,6 +83,8 @@ class Job:
         _launcher.publish(_launcher.Place(self.rank, self.size, neighbours.rank, neighbours.size))
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {*range(os.cpu_count() or 1)}
         sharing = sum(bool(cores & theirs) for theirs in neighbours.allgather(cores))
+        self.neighbours = {*neighbours.allgather(self.rank)}
+        """The ranks on this machine."""
         neighbours.Free()
         self._spin = 0.005 if sharing <= len(cores) else 0.0001
         importlib.import_module("nbdl.compiler.threads").share_cores(sharing)
@@ -130,6 +134,8 @@ class Job:
         self.say_farewell(self.calls, final=True)
         self.wait(lambda: sum(each.final for each in self.farewells) == self.size - 1, lambda waited: None)
         self.mpi.Request.Waitall(self._sent)
+        for close in self.closers:
+            close()
         if self._owns_mpi:
             self.mpi.Finalize()
 

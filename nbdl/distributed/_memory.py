@@ -7,11 +7,12 @@ memory. So it is on no tape, and nothing that runs a tape again can make it a se
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.context import local
 from nbdl.base.sites import here
 from nbdl.core.inplace import check_writable, mark_written
@@ -25,23 +26,49 @@ def settle() -> None:
 
 
 def described(name: str, tensor: Any) -> str:
-    return f"{expect_tensor(name, tensor)._data.dtype.name} {tensor._data.shape}"
+    value = expect_tensor(name, tensor)._data
+    return f"{value.dtype.name} {value.shape}{' on a GPU' if tensor.is_cuda else ''}"
 
 
-def read(tensor: Tensor) -> np.ndarray:
-    """Its values, contiguous. Do not write to them."""
+def beside(array: Any) -> AbstractContextManager[Any]:
+    """Makes the array's GPU the current one, if it has one."""
+    return gpu.on(array.data.device_id) if array.__class__ is gpu.ndarray else nullcontext()
+
+
+def dense(array: Any, stays: bool) -> Any:
+    """The array or a contiguous copy, which is on the host unless a GPU's array `stays` where it is."""
+    if array.__class__ is not gpu.ndarray:
+        return np.asarray(array, order="C")
+    if not stays:
+        return gpu.download(array)
+    with beside(array):
+        return array if array.flags.c_contiguous else array.copy()
+
+
+def store(target: Any, values: Any) -> None:
+    if target.__class__ is not gpu.ndarray:
+        target[...] = gpu.to_host(values)
+        return
+    with beside(target):
+        target[...] = values if values.__class__ is gpu.ndarray else gpu.upload(values, target.data.device_id)
+
+
+def read(tensor: Tensor, stays: bool = False) -> Any:
+    """Its values, as `dense` gives them. Do not write to them."""
     settle()
-    return np.asarray(tensor._data.read(), order="C")
+    return dense(tensor._data.read(), stays)
 
 
 @contextmanager
-def writing(tensors: Sequence[Tensor]) -> Iterator[list[np.ndarray]]:
-    """Contiguous arrays of the tensors' values, which are theirs when the block ends."""
-    for tensor in tensors:
-        check_writable(tensor)
-    arrays = list(map(read, tensors))
-    yield arrays
-    for tensor, array in zip(tensors, arrays, strict=True):
-        if array is not tensor._data.array:
-            tensor._data.array[...] = array
+def writing(tensor: Tensor, stays: bool = False) -> Iterator[Any]:
+    """The same, to be changed: they are the tensor's when the block ends."""
+    check_writable(tensor)
+    array = read(tensor, stays)
+    yield array
+    if array is not tensor._data.array:
+        store(tensor._data.array, array)
+    written([tensor])
+
+
+def written(tensors: Sequence[Tensor]) -> None:
     mark_written([tensor._storage for tensor in tensors], here())

@@ -60,7 +60,7 @@ class _Message(Work):
             label, values = np.split(self._data, [len(self._label)])
             if label.tobytes() != self._label.tobytes():
                 raise error(ValueError, f"{self._what}: the tensor that was sent has another size or dtype")
-            with writing([self._into]) as (array,):
+            with writing(self._into) as array:
                 raw(array)[...] = values
         return True
 

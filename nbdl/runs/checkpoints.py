@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import io
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from nbdl import serialization
 from nbdl.base.errors import warn
 from nbdl.core import Tensor
 from nbdl.distributed._channel import Alone, raw
@@ -18,9 +21,19 @@ from nbdl.runs.folder import Folder
 _SECTIONS = ("state", "rest")
 
 
+def _packed(value: Any) -> bytes:
+    serialization.save(value, file := io.BytesIO())
+    return file.getvalue()
+
+
+def _unpacked(data: bytes) -> Any:
+    """On the CPU, since a pickle would put a tensor on the GPU of the rank that sent it."""
+    return serialization.load(io.BytesIO(data), "cpu", weights_only=False)
+
+
 def _digest(part: Any) -> bytes:
     arrays, metadata = encode(part)
-    digest = hashlib.sha1(repr(metadata).encode(), usedforsecurity=False)
+    digest = hashlib.sha1(re.sub(r"cuda:\d+", "cuda", repr(metadata)).encode(), usedforsecurity=False)
     for array in arrays.values():
         digest.update(raw(array).data)
     return digest.digest()
@@ -45,7 +58,7 @@ def write(folder: Folder, channel: Alone, contents: Mapping[str, Any]) -> None:
             }
             for section in _SECTIONS
         }
-        others = channel.swap(own, receivers=0)[1:]
+        others = [_unpacked(each) for each in channel.swap(_packed(own), receivers=0)[1:] if each]
     if channel.rank == 0:
         folder.write({**contents, "other_ranks": others})
     channel.agree("the end of a run's checkpoint")  # no rank may exit, and end the job, before it is written
@@ -56,7 +69,7 @@ def begin(folder: Folder, channel: Alone, resume: bool) -> dict[str, Any] | None
     saved = folder.begin(resume) if channel.rank == 0 else None
     if channel.size > 1:
         channel.agree("the start of a run")
-        saved = channel.swap(saved, senders=0)[0]
+        saved = _unpacked(channel.swap(_packed(saved), senders=0)[0])
     if saved is None:
         return None
     others = saved["other_ranks"]

@@ -62,7 +62,7 @@ class Folder:
         return None
 
     def _read(self) -> dict[str, Any]:
-        saved = serialization.load(self.checkpoint, weights_only=False)
+        saved = serialization.load(self.checkpoint, "cpu", weights_only=False)
         version = saved.get("nbdl.run") if isinstance(saved, dict) else None
         if version is None:
             raise error(ValueError, f"Run: {self.checkpoint} is not the checkpoint of a Run", START_AGAIN)

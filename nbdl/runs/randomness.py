@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.errors import warn
 from nbdl.core import Generator, default_generator
+from nbdl.core.generator import _OnGpu, gpu_generators
 
 GENERATORS = (Generator, np.random.Generator, np.random.RandomState, random.Random)
-_FOUND = frozenset(GENERATORS[:3])
+_FOUND = frozenset([_OnGpu, *GENERATORS[:3]])
 """Python's own are left out, because libraries draw the names of files from theirs."""
 _NAME_IT = "name it in the run's state, as in {'model': model, 'rng': rng}"
 
@@ -65,7 +67,7 @@ class Randomness:
 
     def search(self) -> None:
         known = {id(each) for each in (*self._named.values(), *(each for each, _ in self._found.values()))}
-        known.add(id(vars(np.random.mtrand)["_rand"]))
+        known.update(map(id, [vars(np.random.mtrand)["_rand"], *gpu_generators.values()]))
         for each in [each for each in gc.get_objects() if type(each) in _FOUND and id(each) not in known]:
             digest = _digest(first := _get(each))
             twins = sum(key.startswith(digest) for key in self._found)
@@ -73,6 +75,7 @@ class Randomness:
 
     def capture(self) -> dict[str, Any]:
         states = {name: _get(each) for name, each in self._named.items()}
+        states["gpus"] = gpu_generators.seed, {index: _get(each) for index, each in gpu_generators.items()}
         for key, (each, _) in self._found.items():
             if not key.startswith(_digest(state := _get(each))):
                 states[key] = state
@@ -80,7 +83,7 @@ class Randomness:
 
     def check(self, states: Mapping[str, Any]) -> None:
         """Warn if `restore` cannot tell whose these states are."""
-        for key in states.keys() - self._named.keys():
+        for key in states.keys() - self._named.keys() - {"gpus"}:
             if key not in self._found:
                 problem = "this run has a generator of the checkpoint's in another state, or not at all"
             elif f"{key.split()[0]} 1" in self._found:
@@ -94,5 +97,10 @@ class Randomness:
         for name, each in self._named.items():
             if name in states:
                 _set(each, states[name])
+        if "gpus" in states:
+            gpu_generators.seed_all(states["gpus"][0])  # for those that had not been used yet
+            for index, state in states["gpus"][1].items():
+                if index < gpu.count():
+                    _set(gpu_generators[index], state)
         for key, (each, first) in self._found.items():
             _set(each, states.get(key, first))

@@ -75,7 +75,7 @@ def _set(thing: Any, saved: Any) -> None:
                 ValueError, f"it has shape {tuple(thing.shape)}, and the saved one {tuple(saved.shape)}"
             )
         with core.no_grad():
-            thing[...] = saved
+            thing[...] = saved.to(thing.device) if isinstance(thing, Tensor) else saved
     else:
         target = vars(thing) if isinstance(thing, SimpleNamespace) else thing
         target.clear()

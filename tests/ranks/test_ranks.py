@@ -206,3 +206,7 @@ def test_the_command_says_what_is_missing(monkeypatch, capsys):
     assert "pip install mpi4py mpich" in capsys.readouterr().err
     with pytest.raises(SystemExit):
         main(["run", "-n", "0", __file__])
+
+
+def test_ranks_on_pretended_gpus(tmp_path):
+    assert succeed("-n", 2, PROGRAMS / "on_gpus.py", tmp_path).stdout == "checked\n" * 2

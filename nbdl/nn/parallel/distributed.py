@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbdl import core
-from nbdl.base.context import local
+from nbdl.base.context import local, structure
 from nbdl.base.errors import error, unsupported
-from nbdl.core import Tensor, engine
+from nbdl.core import Tensor, engine, release
 from nbdl.core.node import Node, tick
-from nbdl.distributed import DistError, ProcessGroup, _buckets
+from nbdl.distributed import DistError, ProcessGroup
+from nbdl.distributed._buckets import Buckets
 from nbdl.distributed._channel import fingerprint, listed
 from nbdl.distributed._groups import member_of
-from nbdl.distributed._memory import described, settle, writing
+from nbdl.distributed._memory import described, settle, written
 from nbdl.nn.modules.module import Module
 from nbdl.nn.parameter import is_lazy
 
@@ -57,7 +58,41 @@ class _Calls:
     def __call__(self, nodes: Sequence[Node]) -> None:
         model, times = self._model(), self.times
         if model is not None and any(bisect.bisect(times, node.time) % 2 for node in nodes):
-            model._synchronize()
+            model._synchronize(nodes)
+
+
+class _Members:
+    """What is worked out about a model's tensors once, for as long as they stay the same."""
+
+    def __init__(self, model: DistributedDataParallel) -> None:
+        self.edits, self._cap = structure.edits, model.bucket_bytes_cap
+        self.parameters = [each for each in model.module.parameters() if each._tracked]
+        self.buffers = list(model.module.buffers()) if model.broadcast_buffers else []
+        sizes = f"{sum(each.nbytes for each in self.parameters):,} bytes of gradients"
+        sizes += f" and {sum(each.nbytes for each in self.buffers):,} of buffers" if self.buffers else ""
+        self.what = f"backward() of {type(model.module).__name__} with {sizes}"
+        self._buckets: dict[str, tuple[list[Any], Buckets]] = {}
+
+    def buckets(self, name: str, group: ProcessGroup, tensors: list[Tensor]) -> Buckets:
+        layouts = [each._data.layout for each in tensors]
+        if name not in self._buckets or self._buckets[name][0] != layouts:
+            self._buckets[name] = layouts, Buckets(group, _arrays_of(tensors), self._cap)
+        return self._buckets[name][1]
+
+
+def _arrays_of(tensors: list[Tensor]) -> list[Any]:
+    settle()
+    return [each._data.read() for each in tensors]
+
+
+def _moved(value: Any, device: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(device)
+    if type(value) is dict:
+        return {name: _moved(item, device) for name, item in value.items()}
+    if type(value) in (list, tuple) or hasattr(value, "_make"):
+        return getattr(value, "_make", type(value))([_moved(item, device) for item in value])
+    return value
 
 
 class DistributedDataParallel(Module):
@@ -87,6 +122,11 @@ class DistributedDataParallel(Module):
             raise error(TypeError, f"DistributedDataParallel: expected a module, got {type(module).__name__}")
         if device_ids is not None and len(device_ids) > 1:
             raise unsupported("DistributedDataParallel", "device_ids", device_ids)
+        if device_ids and not all(each.is_cuda for each in module.parameters()):
+            message = (
+                f"DistributedDataParallel: device_ids={device_ids} is for a model on a GPU, and this is not"
+            )
+            raise error(ValueError, message, "leave device_ids out, or move the model first")
         if any(map(is_lazy, module.parameters())):
             message = "DistributedDataParallel: the model has lazy parameters, whose shapes are not known yet"
             raise error(RuntimeError, message, "call it on one batch first")
@@ -98,6 +138,7 @@ class DistributedDataParallel(Module):
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         self.require_backward_grad_sync = True
         self._calls = _Calls(self)
+        self._members: _Members | None = None
         self._joining: _Joining | None = None
         settle()
         group._channel.agree("DistributedDataParallel()")
@@ -106,8 +147,10 @@ class DistributedDataParallel(Module):
             self._share_model(group, 0)
 
     def _share_model(self, group: ProcessGroup, root: int) -> None:
-        with writing(list(self.module.parameters())) as arrays:
-            _buckets.broadcast(group, arrays + self._buffer_arrays(), self.bucket_bytes_cap, root)
+        parameters = list(self.module.parameters())
+        arrays = _arrays_of([*parameters, *(self.module.buffers() if self.broadcast_buffers else ())])
+        Buckets(group, arrays, self.bucket_bytes_cap).broadcast(arrays, root)
+        written(parameters)
 
     def _check_models(self) -> None:
         group = self.process_group
@@ -129,10 +172,9 @@ class DistributedDataParallel(Module):
                     fix = "build the same model on every rank"
                     raise error(DistError, f"DistributedDataParallel: the models differ: {message}", fix)
 
-    def _buffer_arrays(self) -> list[Any]:
-        return [each._data.read() for each in self.module.buffers()] if self.broadcast_buffers else []
-
     def forward(self, /, *inputs: Any, **kwargs: Any) -> Any:
+        if self.device_ids:
+            inputs, kwargs = _moved((inputs, kwargs), self.device_ids[0])
         if not (local.context.grad_enabled and self.require_backward_grad_sync):
             return self.module(*inputs, **kwargs)
         began = tick()
@@ -167,58 +209,54 @@ class DistributedDataParallel(Module):
             group = member_of(self.process_group)
             if enable and group is not None and group.size() > 1:
                 steps = 0
-                while self._synchronize(finished=True):
+                while self._synchronize(None):
                     steps += 1
                 waits = group._channel.agree("the end of join()", steps)
                 self._share_model(group, waits.index(0))
         finally:
             self._joining = before
 
-    def _synchronize(self, finished: bool = False) -> bool:
-        """Average the gradients. A rank that has `finished` gives zeros, and learns if any has not."""
-        parameters = [each for each in self.module.parameters() if each._tracked]
-        group = member_of(self.process_group)
-        if not parameters or group is None or group.size() == 1:
+    def _synchronize(self, nodes: Sequence[Node] | None) -> bool:
+        """Average the gradients of a pass. With no pass, give zeros, and say whether any rank had one."""
+        group, members = member_of(self.process_group), self._members
+        if members is None or members.edits != structure.edits:
+            members = self._members = _Members(self)
+        if not members.parameters or group is None or group.size() == 1:
             return False
+        if nodes is not None:
+            # Otherwise a compiled step would store every activation, in case of a second pass.
+            release.at_once(local.context, nodes)
         settle()
-        buffers = self._buffer_arrays()
-        present = bytes(each._grad is not None and not finished for each in parameters)
-        notes = group._channel.agree(
-            self._describe(parameters, buffers), -1 if finished else fingerprint(present)
-        )
+        present = bytes([each._grad is not None and nodes is not None for each in members.parameters])
+        notes = group._channel.agree(members.what, -1 if nodes is None else fingerprint(present))
         working = [rank for rank, note in enumerate(notes) if note >= 0]
         if not working:
             return False
         joining = self._joining or _Joining(True, False)
         if joining.throws and len(working) < group.size():
-            message = (
-                f"only {listed([group._members[rank] for rank in working])} had not exhausted the inputs"
-            )
+            message = f"only {listed([group._members[rank] for rank in working])} had inputs left"
             raise error(RuntimeError, f"join(throw_on_early_termination=True): {message}")
-        used = np.frombuffer(present, bool).copy()
         if len({*notes}) > 1:
-            group._channel.reduce([used], "MAX")
+            group._channel.reduce([anywhere := np.frombuffer(present, bool).copy()], "MAX")
+            present = anywhere.tobytes()
         grads = []
-        for parameter in compress(parameters, used):
+        for parameter in compress(members.parameters, present):
             grad = parameter._grad
-            grads.append(core.zeros_like(parameter) if finished or grad is None else grad)
-            if not finished:
+            grads.append(core.zeros_like(parameter) if nodes is None or grad is None else grad)
+            if nodes is not None:
                 parameter._grad = grads[-1]
-        with writing(grads) as arrays:
-            divisor = group.size() if joining.divides_by_all else len(working)
-            _buckets.average(group, arrays, self.bucket_bytes_cap, divisor)
+        arrays, divisor = _arrays_of(grads), group.size() if joining.divides_by_all else len(working)
+        members.buckets("gradients", group, grads).average(arrays, divisor)
+        written(grads)
         # PyTorch sends these before the next forward call, which hangs an evaluation on one rank alone.
-        _buckets.broadcast(group, buffers, self.bucket_bytes_cap, working[0])
+        if members.buffers:
+            buckets = members.buckets("buffers", group, members.buffers)
+            buckets.broadcast(_arrays_of(members.buffers), working[0])
         return True
 
-    def _describe(self, parameters: list[Tensor], buffers: list[Any]) -> str:
-        sizes = f"{sum(each.nbytes for each in parameters):,} bytes of gradients"
-        sizes += f" and {sum(each.nbytes for each in buffers):,} of buffers" if buffers else ""
-        return f"backward() of {type(self.module).__name__} with {sizes}"
-
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_calls": None}
+        return {**super().__getstate__(), "_calls": None, "_members": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._calls = _Calls(self)
+        self._calls, self._members = _Calls(self), None

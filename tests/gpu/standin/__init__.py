@@ -11,7 +11,7 @@ from types import ModuleType
 
 from nbdl.base import devices, gpu
 from nbdl.core.generator import gpu_generators
-from tests.gpu.standin import arrays, cublas, cuda, functions, linalg, raw, ufuncs
+from tests.gpu.standin import arrays, cublas, cuda, functions, linalg, nccl, raw, ufuncs
 from tests.gpu.standin.machine import machine
 
 __all__ = ["MODULES", "cupy", "installed", "machine"]
@@ -34,6 +34,7 @@ cupy = _module("cupy", functions, raw, ndarray=arrays.ndarray, __version__="14.2
 _module("cupy.linalg", linalg)
 _module("cupy.cuda", cuda)
 _module("cupy.cuda.cublas", cublas)
+_module("cupy.cuda.nccl", nccl, **nccl.CONSTANTS)
 for _name, _members in cuda.SUBMODULES.items():
     _module(f"cupy.cuda.{_name}", **_members)
 _module("cupyx")
