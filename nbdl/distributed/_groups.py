@@ -18,7 +18,7 @@ _LAUNCH = "start it with `nbdl run -n RANKS script.py`, or with mpiexec or srun"
 
 
 class Backend:
-    """MPI carries what is on the CPU whichever is named. NCCL carries what is on GPUs, unless it is left out."""
+    """MPI carries what is on the CPU in any case. NCCL carries what is on GPUs, unless it is left out."""
 
     GLOO, MPI, NCCL = "gloo", "mpi", "nccl"
 

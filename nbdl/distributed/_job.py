@@ -7,7 +7,9 @@ non-blocking one, and a rank that leaves tells the others how far it came.
 from __future__ import annotations
 
 import atexit
+import gc
 import importlib
+import io
 import os
 import sys
 import threading
@@ -25,6 +27,8 @@ from nbdl.distributed import _launcher
 
 SECONDS_TO_EXIT = 3.0
 """For a failed rank's exit handlers and threads."""
+_SECONDS_FOR_OUTPUT = 0.2
+"""A launcher that is told to abort may drop the lines that it has yet to pass on."""
 _LONGEST_SLEEP = 0.005
 _yield = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -73,7 +77,9 @@ class Job:
         self.farewells: list[Farewell] = []
         self.closers: list[Callable[[], None]] = []
         """What has to be freed by all its ranks together, which is safe only when all are leaving."""
-        self._pid, self._failed = os.getpid(), False
+        self._pid = os.getpid()
+        self._failed = 0
+        """The status with which this rank is to end the job."""
         self._control, self.everyone = world.Dup(), world.Dup()
         self._sent: list[Any] = []
         self._earlier_hook, sys.excepthook = sys.excepthook, self._on_exception
@@ -128,9 +134,7 @@ class Job:
             return
         _flush()
         if self._failed:
-            if not (self._owns_mpi and _launcher.OURS in os.environ):  # ours ends the job when a rank exits
-                self.mpi.COMM_WORLD.Abort(1)
-            return
+            self._abort()
         self.say_farewell(self.calls, final=True)
         self.wait(lambda: sum(each.final for each in self.farewells) == self.size - 1, lambda waited: None)
         self.mpi.Request.Waitall(self._sent)
@@ -138,6 +142,14 @@ class Job:
             close()
         if self._owns_mpi:
             self.mpi.Finalize()
+
+    def _abort(self) -> None:
+        for each in gc.get_objects():  # as Python would at its exit, which this comes before
+            if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    each.flush()
+        time.sleep(_SECONDS_FOR_OUTPUT)
+        self.mpi.COMM_WORLD.Abort(self._failed)
 
     def _on_exception(self, kind: Any, failure: BaseException, trace: TracebackType | None) -> None:
         if os.getpid() != self._pid or not is_plain(self._earlier_hook):
@@ -154,7 +166,8 @@ class Job:
         """Say which rank failed and where, and see to it that this process ends the job."""
         if os.getpid() != self._pid:
             return
-        self._failed = True
+        code = getattr(failure, "code", 1) if isinstance(failure, SystemExit) else 1
+        self._failed = 130 if isinstance(failure, KeyboardInterrupt) else code if code in range(1, 256) else 1
         lines = [
             f"{frame.f_code.co_filename}, line {line}"
             for frame, line in traceback.walk_tb(trace)
@@ -171,7 +184,7 @@ class Job:
         _flush()
         sys.stderr.write(f"{marked}nbdl: rank {self.rank} of {self.size} {what}\n")  # whole, in one write
         _flush()
-        backstop = threading.Timer(SECONDS_TO_EXIT, self.mpi.COMM_WORLD.Abort, (1,))
+        backstop = threading.Timer(SECONDS_TO_EXIT, self.mpi.COMM_WORLD.Abort, (self._failed,))
         backstop.daemon = True
         backstop.start()
 

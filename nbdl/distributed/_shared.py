@@ -1,7 +1,7 @@
 """Averaging among a few ranks of one machine, through memory that they share.
 
-Each rank scales its values into its own slot, and after a barrier adds up everybody's. That is two passes over
-the values, where packing, MPI's sum and scaling take five. With more ranks MPI's way reads less.
+Each rank scales its values into its own slot, and after a barrier adds up everybody's. That is two passes
+over the values, where packing, MPI's sum and scaling take five. With more ranks MPI's way reads less.
 """
 
 from __future__ import annotations

@@ -26,6 +26,7 @@ _STARTING = "NBDL_STARTING_RANK"
 """Tells a rank from its launcher, which has the same arguments. The rank's own children do not get it."""
 _DEFAULTS = {
     "UCX_TLS": "self,sm",  # shared memory, so that MPI neither looks for network cards nor listens on them
+    "MPIR_CVAR_SUPPRESS_ABORT_MESSAGE": "1",  # the rank has said why
     "MASTER_ADDR": "127.0.0.1",  # scripts for torchrun may read these two, and nothing uses them
     "MASTER_PORT": "29500",
 }

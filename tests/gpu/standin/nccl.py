@@ -1,4 +1,4 @@
-"""`cupy.cuda.nccl`, among the ranks of an MPI job. Like the real one it takes addresses, and checks no type."""
+"""`cupy.cuda.nccl`, among the ranks of an MPI job. Like the real one it takes bare addresses."""
 
 import numpy as np
 
