@@ -95,9 +95,11 @@ class Buckets:
                 wide = [each.astype(np.float32) if is_half(each.dtype) else each for each in packed]
                 carrier.reduce(wide, "SUM")
                 for total, message in zip(wide, packed, strict=True):
-                    local.context.quietly(np.multiply, total, total.dtype.type(1 / divisor), out=total)
-                    if total is not message:
-                        message[...] = total
+                    share = total.dtype.type(1 / divisor)
+                    if message.__class__ is np.ndarray:
+                        local.context.quietly(np.multiply, total, share, message, casting="unsafe")
+                    else:
+                        message[...] = total * share
 
         if not self._plain or (shared := self._channel.shared()) is None:
             self._through(arrays, send)

@@ -149,6 +149,7 @@ class Job:
                 with suppress(OSError, ValueError):
                     each.flush()
         time.sleep(_SECONDS_FOR_OUTPUT)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own line would only bury the reason
         self.mpi.COMM_WORLD.Abort(self._failed)
 
     def _on_exception(self, kind: Any, failure: BaseException, trace: TracebackType | None) -> None:
@@ -184,7 +185,7 @@ class Job:
         _flush()
         sys.stderr.write(f"{marked}nbdl: rank {self.rank} of {self.size} {what}\n")  # whole, in one write
         _flush()
-        backstop = threading.Timer(SECONDS_TO_EXIT, self.mpi.COMM_WORLD.Abort, (self._failed,))
+        backstop = threading.Timer(SECONDS_TO_EXIT, self._abort)
         backstop.daemon = True
         backstop.start()
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-OURS = "NBDL_LAUNCHED"
-"""Set by `nbdl run -n`: "terminal" if that has one for its errors, and otherwise "pipe"."""
+TERMINALS = "NBDL_TERMINALS"
+"""Set by `nbdl run -n`: which of stdout and stderr end in a terminal, behind the launcher's pipes."""
 
 # Open MPI, MPICH and its relatives, and Slurm, last because mpiexec often runs inside one of its steps.
 _NAMES = (

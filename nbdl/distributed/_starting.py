@@ -26,7 +26,6 @@ _STARTING = "NBDL_STARTING_RANK"
 """Tells a rank from its launcher, which has the same arguments. The rank's own children do not get it."""
 _DEFAULTS = {
     "UCX_TLS": "self,sm",  # shared memory, so that MPI neither looks for network cards nor listens on them
-    "MPIR_CVAR_SUPPRESS_ABORT_MESSAGE": "1",  # the rank has said why
     "MASTER_ADDR": "127.0.0.1",  # scripts for torchrun may read these two, and nothing uses them
     "MASTER_PORT": "29500",
 }
@@ -54,7 +53,7 @@ def command(count: int, arguments: Sequence[str]) -> tuple[list[str], dict[str, 
         **_DEFAULTS,
         "OMP_NUM_THREADS": str(max(1, threads // count)),
         **os.environ,
-        _launcher.OURS: "terminal" if sys.stderr.isatty() else "pipe",
+        _launcher.TERMINALS: " ".join(name for name in ("stdout", "stderr") if getattr(sys, name).isatty()),
         _STARTING: "1",
     }
     return [*_mpiexec(), "-n", str(count), sys.executable, *arguments], environment

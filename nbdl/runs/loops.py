@@ -35,16 +35,23 @@ class Loop:
     """Kept for an epoch, whose statements before its steps run again when those are resumed."""
     has_steps: bool = False
 
+    def _source(self) -> tuple[Any, int | None]:
+        """The items, but of `enumerate(loader)` the loader's pass and the number that it counts from."""
+        if type(self.items) is enumerate and isinstance((parts := self.items.__reduce__()[1])[0], _Pass):
+            return parts  # type: ignore[return-value]
+        return self.items, None
+
     @property
     def total(self) -> int | None:
         try:
-            return len(self.items)  # type: ignore[arg-type]
+            return len(self._source()[0])
         except TypeError:
             return None
 
     def iterator(self) -> Iterator[Any]:
         """The items from where the loop stands."""
-        iterator = iter(self.items)
+        source, first = self._source()
+        iterator = iter(source)
         if self.done:
             if self.wrapped:
                 warn(
@@ -53,10 +60,12 @@ class Loop:
                 )
             with unrecorded():
                 deque(islice(iterator.skippable if isinstance(iterator, _Pass) else iterator, self.done), 0)
-        return iterator
+        return iterator if first is None else enumerate(iterator, first + self.done)
 
     def check_resumable(self) -> None:
-        if isinstance(self.items, DataLoader) and (self.items.persistent_workers or not self.items.in_order):
+        source = self._source()[0]
+        loader = source._loader if isinstance(source, _Pass) else source
+        if isinstance(loader, DataLoader) and (loader.persistent_workers or not loader.in_order):
             warn("Run: a loader with persistent_workers=True or in_order=False does not resume bit for bit")
 
 

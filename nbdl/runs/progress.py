@@ -8,14 +8,19 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from nbdl.distributed._launcher import OURS
+from nbdl.distributed._launcher import TERMINALS
 
 SECONDS_BETWEEN_LINES = 30.0
 _MOST_SHOWN = 4
 
 
 def _is_live() -> bool:
-    return sys.stderr.isatty() or "ipykernel" in sys.modules or os.environ.get(OURS) == "terminal"
+    return sys.stderr.isatty() or "ipykernel" in sys.modules or "stderr" in os.environ.get(TERMINALS, "")
+
+
+def _stream() -> Any:
+    """A launcher passes on its two pipes in any order, so a bar has to share that of the script's prints."""
+    return sys.stdout if "stdout" in os.environ.get(TERMINALS, "") else sys.stderr
 
 
 class Progress:
@@ -42,6 +47,7 @@ class Progress:
             self.clear()
             self._label = label
             self._bar = tqdm(
+                file=_stream(),
                 desc=label,
                 total=total,
                 initial=done,

@@ -224,7 +224,7 @@ class Run:
             raise error(RuntimeError, message, START_AGAIN)
         with unrecorded():  # in every round, so that a checkpoint does not change which ops run together
             loop.done += 1
-        what = f"the end of a run's {loop.unit}" + ("" if self.epoch is None else f" in epoch {self.epoch}")
+        what = f"the end of a run's {loop.unit}" + ("" if self.epoch is None else f" (epoch {self.epoch})")
         if loop.unit == "step":
             self.step += 1
         else:

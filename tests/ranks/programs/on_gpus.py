@@ -63,7 +63,7 @@ with standin.installed() as machine:
         sys.exit("two ranks shared a GPU")
     except distributed.DistError as failure:
         assert "set_device" in str(failure)
-    nbdl.cuda.set_device(rank)
+    standin.cupy.cuda.runtime.setDevice(rank)
     hosts = distributed.new_group(backend="gloo")
     assert machine.counted(lambda: collectives(rank, None))["collectives"] == 12
     assert machine.counted(lambda: collectives(rank, hosts))["collectives"] == 0
