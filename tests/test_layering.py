@@ -35,6 +35,7 @@ LAYERS = [
     "runs",
     "aliasing",
     "diagnose",
+    "export",
     "notebook",
     "cli",
     "__main__",

@@ -10,6 +10,7 @@ from nbdl.base.sites import Cell
 from nbdl.diagnose import findings, watching
 from nbdl.notebook import displays
 from nbdl.notebook.channel import Channel
+from nbdl.notebook.exporting import Exporter
 from nbdl.notebook.magic import Magic
 from nbdl.notebook.sources import Sources
 from nbdl.notebook.tracebacks import fold_tracebacks
@@ -32,7 +33,10 @@ class Hooks:
         findings.display.elsewhere = True
         fold_tracebacks(shell)
         displays.register(shell)
-        Magic(shell).watch(os.environ.get("NBDL_WATCH") != "0")
+        self._exporter = Exporter(shell)
+        Magic(shell, self._exporter.magic).watch(os.environ.get("NBDL_WATCH") != "0")
+        if self._channel:
+            self._channel.requests.register("export", self._exporter.preview)
 
         # The cell that imports nbdl started before any of this was in place.
         importing = shell.displayhook.exec_result
@@ -55,6 +59,7 @@ class Hooks:
             return
         self._running, self._cell = info, None
         self._shown_before = id(getattr(sys, "last_value", None))
+        self._exporter.cell_started(info)
         fold_tracebacks(self._shell)  # %colors replaces the formatter.
 
     def _start(self, number: int) -> Cell:
@@ -69,7 +74,7 @@ class Hooks:
             return
         started, self._running, self._cell = self._cell, None, None
         failure = self._failure(result)
-        watching.cell_ended(failure)
+        self._exporter.cell_ended(result, failure)
         if self._channel and started:
             self._channel.cell_ended(failure)
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from nbdl.diagnose import watching
 
-_MORE = "; for the doctor there are `watch` and `watch off`"
+_MORE = "; for the doctor there are `watch` and `watch off`, and `export` writes a script"
 
 
 class Magic:
-    def __init__(self, shell: Any) -> None:
-        self._shell = shell
+    def __init__(self, shell: Any, export: Callable[[str], None]) -> None:
+        self._shell, self._export = shell, export
         self._block: Any = None
         self._on = False
         self._run_code: Any = None
@@ -22,10 +23,15 @@ class Magic:
 
         `block = %nbdl block` gives the `hybrid()` block that they run in, for its `stats`.
         `%nbdl watch off` stops the doctor, and `%nbdl watch` starts it again.
+
+        `%nbdl export -o train.py` writes what this kernel has run as a script. It takes `--force` and
+        `--distributed`, and the name of a notebook to export that instead.
         """
         from IPython.core.error import UsageError
 
         words = line.partition("#")[0].split()
+        if words[:1] == ["export"]:
+            return self._export(line.strip().removeprefix("export"))
         if words in (["watch"], ["watch", "on"], ["watch", "off"]):
             return self.watch(words[-1] != "off")
         if words not in (["hybrid"], ["hybrid", "on"], ["hybrid", "off"], ["block"]):
