@@ -74,6 +74,7 @@ class Hooks:
             return
         started, self._running, self._cell = self._cell, None, None
         failure = self._failure(result)
+        watching.cell_ended(failure)
         self._exporter.cell_ended(result, failure)
         if self._channel and started:
             self._channel.cell_ended(failure)
