@@ -22,6 +22,7 @@ from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import origin_of
 from nbdl.diagnose.measures import has_nan, is_finite, is_float, number, span
 from nbdl.diagnose.trace import Call, Datum, Pass, Trace, upstream
+from nbdl.distributed._memory import has_arrived
 
 MOST_PATH = 64
 _FORWARD_FIXES = {
@@ -127,6 +128,11 @@ def from_value(datum: Datum, damage: str, seen_at: RawSite | None) -> Finding | 
     if datum.role == "parameter" or (call is not None and call.name == "backward"):
         return None
     used = path[-1] if path else None
+    if has_arrived(datum.array):
+        message = f"{_what(datum.array)} comes from another rank, and reaches {damage}"
+        return finding(
+            "non-finite", message, "see what that rank has found", [("seen at", seen_at), ("used at", used)]
+        )
     name, holder = naming.holder_of(datum.array) or (f"a tensor of shape {datum.shape}", None)
     made = datum.site or (None if holder is None else origin_of(holder))
     what, places = _what(datum.array), [("made at", made), ("used at", used), ("seen at", seen_at)]
@@ -233,6 +239,9 @@ def births(trace: Trace, stepping: bool) -> Iterator[Finding | None]:
         if call.name == "write" and call.operands[0].role == "parameter":
             if is_finite(call.operands[0].array) and not is_finite(call.operands[1].array):
                 yield from_value(call.operands[1], naming.parameter_of(call.operands[0]), call.raw_site)
+        elif call.name == "write" and has_arrived(call.operands[1].array):
+            if is_finite(call.operands[0].array) and not is_finite(call.operands[1].array):
+                yield from_value(call.operands[1], "this one", call.raw_site)
         elif call.phase == "update":
             for operand in call.operands:
                 if operand.maker is not None and not is_finite(operand.array):

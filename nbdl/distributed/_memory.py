@@ -6,6 +6,7 @@ memory. So it is on no tape, and nothing that runs a tape again can make it a se
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -17,6 +18,15 @@ from nbdl.base.context import local
 from nbdl.base.sites import here
 from nbdl.core.inplace import check_writable, mark_written
 from nbdl.core.tensors import Tensor, expect_tensor
+from nbdl.core.values import value_of
+from nbdl.ops import move
+
+_arrivals: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def has_arrived(array: Any) -> bool:
+    """Whether an array of the journal's is what other ranks sent."""
+    return id(array) in _arrivals
 
 
 def settle() -> None:
@@ -64,11 +74,26 @@ def writing(tensor: Tensor, stays: bool = False) -> Iterator[Any]:
     """The same, to be changed: they are the tensor's when the block ends."""
     check_writable(tensor)
     array = read(tensor, stays)
-    yield array
-    if array is not tensor._data.array:
-        store(tensor._data.array, array)
-    written([tensor])
+    with receiving([tensor]):
+        yield array
+        if array is not tensor._data.array:
+            store(tensor._data.array, array)
 
 
-def written(tensors: Sequence[Tensor]) -> None:
-    mark_written([tensor._storage for tensor in tensors], here())
+@contextmanager
+def receiving(tensors: Sequence[Tensor]) -> Iterator[list[Any]]:
+    """The tensors' own arrays, to write other ranks' values to. Autograd and the doctor hear of it."""
+    settle()
+    context, site, values = local.context, here(), [tensor._data for tensor in tensors]
+    arrays = [value.read() for value in values]
+    if context.journal is not None:
+        context.journal.writing(values)
+    yield arrays
+    mark_written([tensor._storage for tensor in tensors], site)
+    if context.journal is not None:
+        # To a replay it is a write of constants, so that it gets the same values and asks no rank for them.
+        for value in values:
+            with beside(value.array):
+                came = value_of(value.array.copy())
+            _arrivals[id(came.array)] = came.array
+            context.journal.submitted(move.write, (), (value, came), (), site, context.scope)

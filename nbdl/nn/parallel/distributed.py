@@ -20,7 +20,7 @@ from nbdl.distributed import DistError, ProcessGroup
 from nbdl.distributed._buckets import Buckets
 from nbdl.distributed._channel import fingerprint, listed
 from nbdl.distributed._groups import member_of
-from nbdl.distributed._memory import described, settle, written
+from nbdl.distributed._memory import described, receiving, settle
 from nbdl.nn.modules.module import Module
 from nbdl.nn.parameter import is_lazy
 
@@ -81,7 +81,6 @@ class _Members:
 
 
 def _arrays_of(tensors: list[Tensor]) -> list[Any]:
-    settle()
     return [each._data.read() for each in tensors]
 
 
@@ -147,10 +146,12 @@ class DistributedDataParallel(Module):
             self._share_model(group, 0)
 
     def _share_model(self, group: ProcessGroup, root: int) -> None:
-        parameters = list(self.module.parameters())
-        arrays = _arrays_of([*parameters, *(self.module.buffers() if self.broadcast_buffers else ())])
-        Buckets(group, arrays, self.bucket_bytes_cap).broadcast(arrays, root)
-        written(parameters)
+        if group.size() > 1:
+            with receiving(list(self.module.parameters())) as parameters:
+                arrays = parameters + _arrays_of(
+                    list(self.module.buffers()) if self.broadcast_buffers else []
+                )
+                Buckets(group, arrays, self.bucket_bytes_cap).broadcast(arrays, root)
 
     def _check_models(self) -> None:
         group = self.process_group
@@ -245,9 +246,9 @@ class DistributedDataParallel(Module):
             grads.append(core.zeros_like(parameter) if nodes is None or grad is None else grad)
             if nodes is not None:
                 parameter._grad = grads[-1]
-        arrays, divisor = _arrays_of(grads), group.size() if joining.divides_by_all else len(working)
-        members.buckets("gradients", group, grads).average(arrays, divisor)
-        written(grads)
+        divisor = group.size() if joining.divides_by_all else len(working)
+        with receiving(grads) as arrays:
+            members.buckets("gradients", group, grads).average(arrays, divisor)
         # PyTorch sends these before the next forward call, which hangs an evaluation on one rank alone.
         if members.buffers:
             buckets = members.buckets("buffers", group, members.buffers)
