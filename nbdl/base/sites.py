@@ -6,6 +6,7 @@ are worked out for display. No frame is ever kept: it would keep the user's vari
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 import sys
@@ -21,12 +22,12 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 class _OwnFiles(dict[str, bool]):
     def __missing__(self, filename: str) -> bool:
-        ours = self[filename] = filename.startswith(_PACKAGE)
+        ours = self[filename] = filename.startswith(_PACKAGE) or filename == contextlib.__file__
         return ours
 
 
 own_files = _OwnFiles()
-"""Maps a code object's file name to whether that file is part of nbdl."""
+"""Maps a code object's file name to whether that file is part of nbdl, or of its context managers."""
 
 
 @dataclass(frozen=True)

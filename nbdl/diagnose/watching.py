@@ -16,6 +16,7 @@ from nbdl.diagnose import findings, sampling
 from nbdl.diagnose.doctor import Doctor
 from nbdl.diagnose.findings import Finding, of_error
 from nbdl.diagnose.trace import Trace
+from nbdl.distributed._job import current
 
 KINDS = (
     "stale-optimizer",
@@ -205,7 +206,8 @@ class Watch:
 
 def _show(finding: Finding) -> None:
     if not findings.display.elsewhere:
-        print(f"nbdl: {finding}", file=sys.stderr, flush=True)
+        rank = "" if current.job is None else f"rank {current.job.rank}: "
+        print(f"nbdl: {rank}{finding}", file=sys.stderr, flush=True)
     for listener in list(findings.listeners):
         try:
             listener(finding)

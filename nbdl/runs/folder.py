@@ -6,6 +6,7 @@ import errno
 import json
 import math
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -42,6 +43,8 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoint, self.metrics = path / "checkpoint.safetensors", path / "metrics.jsonl"
+        self._drafts = path / ".nbdl-drafts"
+        """A folder, because a save that is killed also leaves a file whose name safetensors chose."""
         self._open = ExitStack()
 
     def begin(self, resume: bool) -> dict[str, Any] | None:
@@ -52,8 +55,7 @@ class Folder:
             raise error(
                 RuntimeError, message, "give each run a folder; ranks share one after init_process_group()"
             )
-        for draft in self.path.glob(f".{self.checkpoint.name}.*.part"):
-            draft.unlink()
+        shutil.rmtree(self._drafts, ignore_errors=True)
         if resume and self.checkpoint.exists():
             return self._read()
         for file in self.checkpoint, self.metrics:
@@ -86,7 +88,13 @@ class Folder:
         with self.metrics.open("ab") as file:
             os.fsync(file.fileno())
             size = file.tell()
-        serialization.save({"nbdl.run": VERSION, **contents, "metrics_size": size}, self.checkpoint)
+        self._drafts.mkdir(exist_ok=True)
+        try:
+            draft = self._drafts / self.checkpoint.name
+            serialization.save({"nbdl.run": VERSION, **contents, "metrics_size": size}, draft)
+            draft.replace(self.checkpoint)
+        finally:
+            shutil.rmtree(self._drafts, ignore_errors=True)
 
     def end(self) -> None:
         self._open.close()

@@ -39,7 +39,7 @@ def test_a_program_for_torchrun_gives_pytorchs_numbers(tmp_path):
             assert got[rank][name] == pytest.approx(values, abs=2e-5), (rank, name)
 
 
-@pytest.mark.parametrize(("ranks", "modes"), [(2, global_batch.MODES), (4, ("eager", "compile", "norm"))])
+@pytest.mark.parametrize(("ranks", "modes"), [(2, global_batch.MODES), (4, ("compile", "norm", "messages"))])
 def test_ranks_match_one_process_on_the_same_global_batch(ranks, modes, tmp_path):
     succeed("-n", ranks, PROGRAMS / "global_batch.py", tmp_path / "states", *modes)
     first, *others = nbdl.load(tmp_path / "states")
@@ -70,6 +70,7 @@ def test_ranks_that_disagree_get_errors_and_do_not_hang(tmp_path):
         assert "rank 1 in all_reduce(float32 (3,), SUM)" in each["shapes"]
         assert f"{line_of('one too many')}; ranks 1, 2 in barrier" in each["steps"]
         assert line_of("too soon") in each["steps"]
+        assert "mistaken.py, line" in each["shapes"].partition(";")[0]
         assert each["alone"] == "[2.0, 2.0]"
         assert each["failed_check"] == "81.0"  # four sums, although rank 1 ran its last tape twice
     assert [rank for rank in found if "raised" in found[rank]] == [1]
@@ -210,3 +211,19 @@ def test_the_command_says_what_is_missing(monkeypatch, capsys):
 
 def test_ranks_on_pretended_gpus(tmp_path):
     assert succeed("-n", 2, PROGRAMS / "on_gpus.py", tmp_path).stdout == "checked\n" * 2
+
+
+def test_the_doctor_watches_each_rank(tmp_path):
+    """A replay that made a collective call again would put the ranks out of step, and raise."""
+    said = succeed("-n", 2, PROGRAMS / "watched.py", cwd=tmp_path).stderr
+    assert "nbdl: rank 1: [stale-gradients]" in said and "stopped watching" not in said
+    for rank, found in take_results(tmp_path).items():
+        assert found["eager None"] == found["compile None"] == found["hybrid None"] == []
+        assert found["compile uncleared"][0][:2] == ["stale-gradients", "loss.backward()"]
+        assert "born here" in found["compile shared"][0][1]
+        for (_, line, message), *_ in found["eager nan"], found["compile nan"]:
+            assert (
+                "born here" in line
+                if rank
+                else (line, message[:27]) == ("loss.backward()", "NaN comes from another rank")
+            )

@@ -8,7 +8,7 @@ import nbdl
 from nbdl import distributed, nn
 from nbdl.nn.parallel import DistributedDataParallel
 
-MODES = ("eager", "compile", "static", "hybrid", "hybridize", "norm")
+MODES = ("eager", "compile", "static", "hybrid", "hybridize", "norm", "messages")
 STEPS, BATCH = 12, 16
 
 
@@ -18,14 +18,18 @@ def train(mode):
     nbdl.manual_seed(0)
     images, labels = nbdl.randn(STEPS, BATCH, 1, 6, 6) + 3 * (mode == "norm"), nbdl.randint(4, (STEPS, BATCH))
     nbdl.manual_seed(1 + rank)
-    # The last but one weight is large enough for a message of its own.
+    # The first weight is large enough for a message of its own.
     first = [nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4)] if mode == "norm" else []
     layers = nn.Flatten(), nn.Linear(144 if first else 36, 1000), nn.Tanh(), nn.Linear(1000, 4)
     model = net = nn.Sequential(*first, *layers)
     if mode == "hybridize":
         net.hybridize()
-    if several:
-        model = DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(net), bucket_cap_mb=0.15)
+    if several and mode == "messages":  # as between machines
+        group = distributed.new_group()
+        group._channel.shared = lambda: None
+        model = DistributedDataParallel(net, process_group=group, bucket_cap_mb=0.15)
+    elif several:
+        model = DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(net))
     optimizer = nbdl.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 
     def step(x, y):
@@ -42,7 +46,10 @@ def train(mode):
             step(x[rank::size].clone(), y[rank::size].clone())
     if several and mode in ("compile", "static", "hybrid"):
         assert (block or step).stats.native_calls >= 2 * (STEPS - 2), (block or step).stats
-        assert "other ranks" in str(nbdl.explain(block or step))
+        (split,) = nbdl.explain(block or step).splits
+        assert "other ranks" in split.cause and split.site.text.strip() == "loss.backward()"
+        # Little more than a loss and four gradients: the activations are not stored for a second pass.
+        assert all(sum(each.tape.wanted) <= 8 for each in (block or step).history.programs)
     return net.state_dict()
 
 

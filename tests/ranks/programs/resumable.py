@@ -1,6 +1,7 @@
 """A run with much that a resume could get wrong."""
 
 import contextlib
+import importlib
 import itertools
 import os
 import random
@@ -72,6 +73,8 @@ def ending(steps, seconds):
 def kill_again_and_again(folder, mode, epochs, kills):
     """Forks stand for new processes, which would spend most of their time on imports."""
     chance = random.Random(0)
+    for name in "runs", "compiler.cpu.executable", "optim":
+        importlib.import_module(f"nbdl.{name}")
     for attempt in range(kills + 1):
         end = ending(chance.randint(1, 3) * (attempt < kills), chance.uniform(1e-5, 4e-3))
         if not (child := os.fork()):

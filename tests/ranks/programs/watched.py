@@ -39,8 +39,8 @@ def train(mode, fault=None):
 
 distributed.init_process_group()
 rank, found = distributed.get_rank(), {}
-for mode in "eager", "compile", "hybrid":
-    for fault in None, "uncleared", "nan", "shared":
+for mode, faults in {"eager": ["nan"], "compile": ["uncleared", "nan", "shared"], "hybrid": []}.items():
+    for fault in None, *faults:
         with nbdl.watch() as watching:
             weights = train(mode, fault)
         found[f"{mode} {fault}"] = [
