@@ -16,7 +16,7 @@ from nbdl.diagnose import findings, sampling
 from nbdl.diagnose.doctor import Doctor
 from nbdl.diagnose.findings import Finding, of_error
 from nbdl.diagnose.trace import Trace
-from nbdl.distributed._job import current
+from nbdl.distributed import _job
 
 KINDS = (
     "stale-optimizer",
@@ -206,7 +206,7 @@ class Watch:
 
 def _show(finding: Finding) -> None:
     if not findings.display.elsewhere:
-        rank = "" if current.job is None else f"rank {current.job.rank}: "
+        rank = "" if _job.current.job is None else f"rank {_job.current.job.rank}: "
         print(f"nbdl: {rank}{finding}", file=sys.stderr, flush=True)
     for listener in list(findings.listeners):
         try:

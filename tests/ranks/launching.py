@@ -13,7 +13,8 @@ ENDS_WITHIN = 240
 
 def environment(**more):
     path = os.pathsep.join([str(ROOT), str(PROGRAMS)])
-    return {**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1", "UCX_TLS": "self,sm", **more}
+    cached = {"PYTHONDONTWRITEBYTECODE": ""}  # or each of many processes would spend its time on imports
+    return {**os.environ, **cached, "PYTHONPATH": path, "OMP_NUM_THREADS": "1", "UCX_TLS": "self,sm", **more}
 
 
 def start(line, **options):
