@@ -156,7 +156,7 @@ __all__ += [*vars(_core)["__all__"], *_FROM_FUNCTIONAL]
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in _PACKAGES:
+    if name in _PACKAGES or name == "mx":
         return _import_module(f"nbdl.{name}")
     if name in ("load", "save"):
         return getattr(_import_module("nbdl.serialization"), name)

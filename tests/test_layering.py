@@ -36,6 +36,7 @@ LAYERS = [
     "aliasing",
     "diagnose",
     "export",
+    "mx",
     "notebook",
     "cli",
     "__main__",

@@ -37,10 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         "run",
         help="run a script on nbdl",
         description="Run a Python script, as `python SCRIPT` would. What follows its name goes to it.",
-        usage="%(prog)s [-h] [--as torch] [--hybrid] [--watch] [--record FILE] [-n RANKS] SCRIPT [ARGS ...]",
+        usage="%(prog)s [-h] [--as torch|mxnet] [--hybrid] [--watch] [--record FILE] [-n RANKS] SCRIPT [ARGS ...]",
         allow_abbrev=False,
     )
-    runner.add_argument("--as", dest="alias", choices=["torch"], help="make `import torch` give nbdl")
+    runner.add_argument("--as", dest="alias", choices=["torch", "mxnet"], help="make that import give nbdl")
     runner.add_argument("--hybrid", action="store_true", help="run it inside `with nbdl.hybrid():`")
     runner.add_argument(
         "--watch", action="store_true", help="report training mistakes, as `nbdl.watch()` does"

@@ -1,0 +1,143 @@
+"""The runtime's backward pass, with MXNet's rules for where gradients go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nbdl import core
+from nbdl.base.errors import error
+from nbdl.base.sites import RawSite, here
+from nbdl.core import Tensor, engine
+from nbdl.core.dispatch import refresh
+from nbdl.core.tensors import wrap
+from nbdl.mx import _findings
+from nbdl.mx._modes import Mode
+from nbdl.mx._ops.table import constant
+from nbdl.mx.base import MXNetError
+from nbdl.mx.ndarray._calls import Array
+from nbdl.mx.ndarray._trail import Variable, ends_of
+from nbdl.ops.memory import filled
+
+
+class Pass(NamedTuple):
+    site: RawSite | None
+    updates: int
+    """How many optimizer steps had been taken."""
+
+
+class _Updates:
+    count = 0
+
+
+updates = _Updates()
+
+
+@lru_cache(16)
+def _ones(shape: tuple[int, ...], dtype: Any) -> Tensor:
+    return wrap(filled(1, shape, dtype))
+
+
+def _seed(head: Tensor, given: Any) -> Tensor | None:
+    shape = head._data.shape
+    if given is None:
+        if head.numel() == 1:
+            return None
+        return (
+            _ones(shape, head._data.dtype) if head.is_cpu and head.numel() < 2**16 else core.ones_like(head)
+        )
+    if not isinstance(given, Array):
+        message = f"backward: expected a head gradient to be an NDArray, got {type(given).__name__}"
+        raise error(TypeError, message, "convert it with mx.nd.array(...)")
+    if given._tensor._data.shape != shape:
+        got = given._tensor._data.shape
+        raise error(MXNetError, f"backward: an output of shape {shape} was given a head gradient of {got}")
+    return given._tensor.to(head.device, head.dtype)
+
+
+def roots_of(heads: Sequence[Any], grads: Sequence[Any]) -> tuple[list[Tensor], list[Tensor | None]]:
+    """The heads that some gradient flows back from, and their seeds."""
+    if len(grads) != len(heads):
+        raise error(MXNetError, f"backward: got {len(heads)} heads and {len(grads)} head gradients")
+    roots, seeds = [], []
+    for head, grad in zip(heads, grads, strict=True):
+        tensor = head._tensor
+        if tensor._base is not None:
+            refresh(tensor)
+        seed = _seed(tensor, grad)
+        if tensor._tracked:
+            roots.append(tensor)
+            seeds.append(seed)
+    return roots, seeds
+
+
+def variables_of(heads: Sequence[Any]) -> list[Variable]:
+    """Those that the heads were computed from. It raises if there are none, and says why."""
+    trails = []
+    for head in heads:
+        if not isinstance(head, Array):
+            raise error(TypeError, f"backward: expected NDArrays, got {type(head).__name__}")
+        if head._trail is None:
+            raise error(
+                MXNetError,
+                "Cannot differentiate this array: nothing was recorded, since it was computed outside "
+                "autograd.record(), or detached",
+                "compute it, with all that leads to it, inside `with autograd.record():`",
+            )
+        trails.append(head._trail)
+    variables, spent = ends_of(trails)
+    if variables:
+        return variables
+    if spent:
+        raise error(
+            MXNetError,
+            "Cannot differentiate this array: it was computed from a graph after backward() had finished with it",
+            "compute every loss before the first backward(), or give that one retain_graph=True",
+            [("computed at", spent[0].used), ("first differentiated at", spent[0].differentiated)],
+        )
+    raise error(
+        MXNetError,
+        "Cannot differentiate this array: it was recorded, but nothing that it was computed from has a gradient "
+        "attached",
+        "call x.attach_grad() before recording, and run the network itself inside `with autograd.record():`, "
+        "with grad_req other than 'null'",
+    )
+
+
+def propagate(
+    heads: Sequence[Any], grads: Sequence[Any], variables: Sequence[Variable], retain: bool, mark: Pass | None
+) -> None:
+    roots, seeds = roots_of(heads, grads)
+    lost, buffered = [], []
+    for variable in variables:
+        if variable.buffer is not None:
+            buffered.append(variable)
+        elif variable.request != "write":
+            variable.fresh = True
+            continue
+        leaf, earlier = variable.leaf, variable.unread
+        if earlier and mark and earlier.updates == mark.updates and leaf._grad is not None:
+            lost.append((variable, earlier.site))
+        leaf.grad = None
+        variable.fresh, variable.unread = True, mark if variable.buffer is None else None
+    if lost and mark:
+        _findings.overwritten(lost, mark.site)
+    if roots:
+        engine.run_backward(roots, seeds, retain, False, None)
+    for variable in buffered:
+        _fill_buffer(variable)
+
+
+def _fill_buffer(variable: Variable) -> None:
+    buffer, grad = constant(variable.buffer), variable.leaf._grad  # type: ignore[arg-type]
+    if variable.request == "write":
+        buffer.zero_() if grad is None else buffer.copy_(grad)
+    elif grad is not None:
+        buffer.add_(grad)
+
+
+def backward(heads: Sequence[Any], grads: Sequence[Any], retain: bool, train_mode: bool) -> None:
+    variables = variables_of(heads)
+    with Mode(False, train_mode):
+        propagate(heads, grads, variables, retain, Pass(here(), updates.count))
