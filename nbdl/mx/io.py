@@ -146,7 +146,7 @@ class NDArrayIter(DataIter):
             )
         self.shuffle, self.last_batch_handle, self.layout = shuffle, last_batch_handle, layout
         self.num_data = len(self.data[0][1])
-        self.idx = self._order = np.arange(self.num_data)
+        self.idx, self._order = np.arange(self.num_data), np.arange(self.num_data)
         self._rows = self._kept = self.idx[:0]
         self._next = self._pad = 0
         self.reset()

@@ -142,12 +142,12 @@ def make_loss(
     if not (data.requires_grad and core.is_grad_enabled()):
         return data
     out = constant(data).clone()
-    count: Any = len(out) if normalization == "batch" else 1
+    count: Any = math.prod(out.shape[:-1]) if normalization == "batch" else 1
     if normalization == "valid":
         count = (out > valid_thresh).sum().clamp(min=1)
     return _head("MakeLoss", data, out, lambda g: core.ones_like(g) * grad_scale / count)
 
 
-@op("make_loss", same=True)
+@op("make_loss", same=True, outputs=lambda _: ["loss"])
 def make_plain_loss(data: Tensor) -> Tensor:
     return make_loss(data)

@@ -137,7 +137,7 @@ def softmin(
 
 @op("SoftmaxActivation", same=True)
 def softmax_activation(data: Tensor, *, mode: Literal["instance", "channel"] = "instance") -> Tensor:
-    return data.softmax(1) if mode == "channel" else flattened(data).softmax(1).reshape(data.shape)
+    return data.softmax(1 if mode == "channel" else -1)
 
 
 @op("softmax_cross_entropy", fills=lambda data, _: {"label": data[:1]})

@@ -90,11 +90,6 @@ def scatter_nd(data: Tensor, indices: Tensor, *, shape: Shape) -> Tensor:
     return data.new_zeros(shape).index_put(whole(indices).unbind(), data)
 
 
-@op("fill_element_0index")
-def fill_element_0index(lhs: Tensor, mhs: Tensor, rhs: Tensor) -> Tensor:
-    return lhs.scatter(1, whole(rhs).unsqueeze(1), mhs.unsqueeze(1))
-
-
 @op("_ravel_multi_index", "ravel_multi_index")
 def ravel_multi_index(data: Tensor, *, shape: Shape) -> Tensor:
     if len(data) != len(shape):

@@ -143,7 +143,7 @@ def inverse(A: Tensor) -> Tensor:
     return linalg.inv(A)
 
 
-@_linalg("det")
+@_linalg("det", outputs=lambda _: ["output0"])
 def det(A: Tensor) -> Tensor:
     return linalg.det(A)
 

@@ -10,7 +10,7 @@ from nbdl.base.errors import error
 from nbdl.core import Tensor
 from nbdl.mx._ops.attributes import DType, Shape
 from nbdl.mx._ops.elementwise import like
-from nbdl.mx._ops.table import axis_of, constant, op
+from nbdl.mx._ops.table import axis_of, constant, numbered, op
 from nbdl.mx.base import MXNetError, dtype_of
 
 Reduce = Callable[[Tensor, Shape, bool], Tensor]
@@ -114,7 +114,7 @@ def _sorted(data: Tensor, axis: int | None, ascending: bool) -> Any:
     return data.sort(dim=axis or 0, descending=not ascending, stable=True)
 
 
-@op("sort")
+@op("sort", outputs=lambda _: numbered(1))
 def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
     return _sorted(data, axis, is_ascend)[0]
 
@@ -126,7 +126,7 @@ def argsort(
     return _sorted(data, axis, is_ascend)[1].to(dtype_of(dtype))
 
 
-@op("topk", outputs=lambda attrs: 2 if attrs["ret_typ"] == "both" else 1)
+@op("topk", outputs=lambda attrs: {"both": 2, "value": numbered(1)}.get(attrs["ret_typ"], 1))
 def topk(
     data: Tensor,
     *,

@@ -163,6 +163,7 @@ def rnn(
     optional={
         name: lambda attrs, name=name: attrs[f"use_{name}"] for name in ("data_lengths", "label_lengths")
     },
+    outputs=lambda _: ["output0"],
     result=lambda shapes, _: shapes[0][1:2],
 )
 def ctc_loss(

@@ -10,7 +10,7 @@ from nbdl import core
 from nbdl.base.errors import error
 from nbdl.core import Tensor
 from nbdl.mx._ops.attributes import Shape
-from nbdl.mx._ops.table import axis_of, op
+from nbdl.mx._ops.table import axis_of, numbered, op
 from nbdl.mx.base import MXNetError
 from nbdl.nn import functional as F
 
@@ -175,7 +175,7 @@ def _pieces(data: Tensor, sizes: list[int], axis: int, squeezed: bool) -> Any:
     return pieces if len(pieces) > 1 else pieces[0]
 
 
-@op("SliceChannel", "split", outputs=lambda attrs: attrs["num_outputs"])
+@op("SliceChannel", "split", outputs=lambda attrs: numbered(attrs["num_outputs"]))
 def split(data: Tensor, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> Any:
     size = data.shape[axis_of(data, axis)]
     if num_outputs < 1 or size % num_outputs:

@@ -144,9 +144,13 @@ class Operator:
         found = 1 if self._outputs is None else self._outputs({**self.defaults, **attrs})
         if not isinstance(found, int):
             return found
-        if not 0 < found <= MOST_OUTPUTS:
-            raise error(MXNetError, f"{self.name}: expected 1 to {MOST_OUTPUTS} outputs, got {found}")
-        return ["output"] if found == 1 else [f"output{i}" for i in range(found)]
+        return ["output"] if found == 1 else numbered(found)
+
+
+def numbered(count: int) -> list[str]:
+    if not 0 < count <= MOST_OUTPUTS:
+        raise error(MXNetError, f"an operator can have 1 to {MOST_OUTPUTS} outputs, got {count}")
+    return [f"output{i}" for i in range(count)]
 
 
 MOST_OUTPUTS = 10_000

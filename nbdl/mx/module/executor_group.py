@@ -54,7 +54,8 @@ class DataParallelExecutorGroup:
             types = {each.name: each.dtype for each in inputs}
             self.execs.append(executor.allocated(symbol, ctx, requests, shapes, types, kept))
             for name in kept.keys() & self.owned():
-                executor.expect_fit(name, kept[name], self.copies(name)[i])
+                if not name.endswith("label"):  # a module for prediction has its label among its parameters
+                    executor.expect_fit(name, kept[name], self.copies(name)[i])
 
     def owned(self) -> list[str]:
         return [*self.param_names, *self.aux_names]

@@ -44,8 +44,9 @@ class NAG(SGD):  # type: ignore[misc]
         change = s.decayed(s.clipped()) * s.lr
         if velocity is None:
             return s.weight.set(s.weight - change)
-        velocity.set(velocity * s.momentum - change)
-        s.weight.set(s.weight + velocity * s.momentum - change)
+        kept = velocity * s.momentum
+        s.weight.set(s.weight + (kept - change) * s.momentum - change)
+        velocity.set(kept - s.decayed(s.clipped()) * s.lr)  # MXNet takes this decay from the new weight
 
 
 @register
