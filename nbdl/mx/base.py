@@ -77,7 +77,7 @@ class Absent(ModuleType):
 
 
 def explain_missing(module: str, lazy: Callable[[str], Any] | None = None, **absent: str) -> None:
-    """Give a module the `absent` members, each with its family, and make it explain any other missing name."""
+    """Give a module the `absent` members, each with its family, and have it explain other missing names."""
     contents, shown = vars(sys.modules[module]), module.replace("nbdl.mx", "mxnet")
     contents.update({name: Absent(f"{shown}.{name}", family) for name, family in absent.items()})
 

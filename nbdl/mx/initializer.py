@@ -16,8 +16,8 @@ from nbdl.mx import ndarray as nd
 from nbdl.mx.base import Registry, explain_missing
 
 __all__ = [
-    "Bilinear", "Constant", "InitDesc", "Initializer", "LSTMBias", "Load", "MSRAPrelu", "Mixed", "Normal", "One",
-    "Orthogonal", "Uniform", "Xavier", "Zero", "create", "register",
+    "Bilinear", "Constant", "InitDesc", "Initializer", "LSTMBias", "Load", "MSRAPrelu", "Mixed", "Normal",
+    "One", "Orthogonal", "Uniform", "Xavier", "Zero", "create", "register",
 ]  # fmt: skip
 
 _registry = Registry("initializer")
@@ -99,7 +99,7 @@ class Initializer:
     _init_gamma = _init_one
 
     def _init_default(self, name: str, arr: Any) -> None:
-        message = f"Unknown initialization pattern for {name}: its name ends in none of weight, bias, gamma and beta"
+        message = f"Unknown initialization pattern for {name}: it is no weight, bias, gamma or beta"
         raise error(
             ValueError, message, "give it one with mx.sym.Variable(name, init=...), or list it as an input"
         )

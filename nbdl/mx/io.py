@@ -119,7 +119,7 @@ def _named(given: Any, name: str) -> list[tuple[str, Any]]:
 
 
 class NDArrayIter(DataIter):
-    """Batches of arrays in memory. A short last one is filled from the start, dropped, or kept for next time."""
+    """Batches of arrays in memory. A short last one is filled from the start, dropped, or carried over."""
 
     def __init__(
         self,

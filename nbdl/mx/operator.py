@@ -1,4 +1,4 @@
-"""Operators written in Python. What goes wrong in one is raised then and there, with the line that added it."""
+"""Operators written in Python. What goes wrong in one is raised at once, with the line that added it."""
 
 from __future__ import annotations
 

@@ -45,7 +45,19 @@ case("add_n", X, any_(2, 3, 4), X)
 case("where", whole(2, 2, 3, 4), X, any_(2, 3, 4))
 case("where", given(1, 0), X, any_(2, 3, 4))
 
-for name in "mod power maximum minimum hypot equal not_equal greater greater_equal lesser lesser_equal".split():
+for name in [
+    "mod",
+    "power",
+    "maximum",
+    "minimum",
+    "hypot",
+    "equal",
+    "not_equal",
+    "greater",
+    "greater_equal",
+    "lesser",
+    "lesser_equal",
+]:
     case(f"broadcast_{name}", whole(4, 2, 1, 3) + 1, whole(4, 4, 1) + 1)
     case(f"_{name}", whole(3, 6) + 1, whole(3, 6) + 1)
     case(f"_{name}_scalar", whole(4, 6) + 1, scalar=2)
@@ -79,7 +91,16 @@ for kind in ("indices", "value", "mask", "both"):
     case("topk", X, k=2, ret_typ=kind, axis=1)
 case("topk", X, is_ascend=True, dtype="int32")
 
-for shape in [(4, 0, 2, -1)[1:], (-1,), (2, -2), (-3, 4), (0, -3), (-4, 1, 2, -2), (0, 0, -4, -1, 2), (6, 1, -1)]:
+for shape in [
+    (4, 0, 2, -1)[1:],
+    (-1,),
+    (2, -2),
+    (-3, 4),
+    (0, -3),
+    (-4, 1, 2, -2),
+    (0, 0, -4, -1, 2),
+    (6, 1, -1),
+]:
     case("Reshape", X, shape=shape)
 case("Reshape", X, shape=(-1, 0), reverse=True)
 case("reshape_like", X, any_(6, 4))
@@ -152,7 +173,8 @@ for kind in ("relu", "sigmoid", "tanh", "softrelu", "softsign"):
 for kind in ("leaky", "elu", "gelu"):
     case("LeakyReLU", X, act_type=kind)
 case("LeakyReLU", X, unit(3), act_type="prelu")
-case("softmax log_softmax softmin SoftmaxActivation L2Normalization", X)
+case("softmax log_softmax softmin L2Normalization", X)
+case("SoftmaxActivation", X[0])
 case("softmax log_softmax softmin", X, axis=1, temperature=2)
 case("softmax", X, given([1, 4, 2], [0, 3, 3], dtype="int32"), use_length=True)
 case("SoftmaxActivation L2Normalization", X, mode="channel")
@@ -170,16 +192,45 @@ case("GroupNorm", IMAGE, any_(2), any_(2), num_groups=2)
 case("LRN", IMAGE, nsize=3, alpha=0.5)
 
 case("Convolution", IMAGE, any_(3, 4, 3, 2), any_(3), kernel=(3, 2), num_filter=3, stride=(2, 1), pad=(1, 0))
-case("Convolution", IMAGE, any_(2, 2, 2, 2), kernel=(2, 2), num_filter=2, num_group=2, dilate=(2, 1), no_bias=True)
+case(
+    "Convolution",
+    IMAGE,
+    any_(2, 2, 2, 2),
+    kernel=(2, 2),
+    num_filter=2,
+    num_group=2,
+    dilate=(2, 1),
+    no_bias=True,
+)
 case("Convolution", X, any_(2, 3, 2), any_(2), kernel=(2,), num_filter=2)
 case("Convolution", any_(1, 2, 3, 4, 4), any_(2, 2, 2, 2, 2), any_(2), kernel=(2, 2, 2), num_filter=2)
-case("Deconvolution", IMAGE, any_(4, 2, 3, 3), kernel=(3, 3), num_filter=2, stride=(2, 2), pad=(1, 1), adj=(1, 0))
-case("Deconvolution", IMAGE, any_(4, 1, 4, 4), kernel=(4, 4), num_filter=1, stride=(2, 2), pad=(1, 1), target_shape=(14, 12))
+case(
+    "Deconvolution",
+    IMAGE,
+    any_(4, 2, 3, 3),
+    kernel=(3, 3),
+    num_filter=2,
+    stride=(2, 2),
+    pad=(1, 1),
+    adj=(1, 0),
+)
+case(
+    "Deconvolution",
+    IMAGE,
+    any_(4, 1, 4, 4),
+    kernel=(4, 4),
+    num_filter=1,
+    stride=(2, 2),
+    pad=(1, 1),
+    target_shape=(14, 12),
+)
 case("Deconvolution", X, any_(3, 2, 2), any_(2), kernel=(2,), num_filter=2, no_bias=False)
 for kind in ("max", "avg", "sum"):
     case("Pooling", IMAGE, kernel=(2, 2), pool_type=kind)
     case("Pooling", IMAGE, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type=kind)
-    case("Pooling", IMAGE, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type=kind, pooling_convention="full")
+    case(
+        "Pooling", IMAGE, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type=kind, pooling_convention="full"
+    )
     case("Pooling", IMAGE, global_pool=True, pool_type=kind)
     case("Pooling", IMAGE, kernel=(2, 2), stride=(2, 2), pool_type=kind, layout="NHWC")
 case("Pooling", IMAGE, kernel=(3, 3), pad=(1, 1), pool_type="avg", count_include_pad=False)
@@ -190,7 +241,14 @@ case("UpSampling", any_(1, 2, 3, 3), any_(2, 1, 4, 4), scale=2, sample_type="bil
 case("GridGenerator", any_(2, 6), transform_type="affine", target_shape=(3, 4))
 case("GridGenerator", any_(1, 2, 3, 4), transform_type="warp")
 case("BilinearSampler", IMAGE, any_(2, 2, 3, 3) / 2)
-case("SpatialTransformer", IMAGE, any_(2, 6) / 4, target_shape=(3, 4), transform_type="affine", sampler_type="bilinear")
+case(
+    "SpatialTransformer",
+    IMAGE,
+    any_(2, 6) / 4,
+    target_shape=(3, 4),
+    transform_type="affine",
+    sampler_type="bilinear",
+)
 case("im2col", IMAGE, kernel=(2, 3), stride=(2, 1), pad=(1, 0))
 case("col2im", any_(1, 8, 6), output_size=(3, 4), kernel=(2, 2))
 
@@ -202,7 +260,12 @@ for normalization in ("null", "batch", "valid"):
     case("MakeLoss", X, normalization=normalization, grad_scale=3, valid_thresh=0.2)
 case("SoftmaxOutput", any_(2, 4), whole(4, 2), smooth_alpha=0.2)
 case("SoftmaxOutput", any_(4, 3), unit(4, 3))
-case("LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput", any_(4, 3), unit(4, 3), grad_scale=2)
+case(
+    "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput",
+    any_(4, 3),
+    unit(4, 3),
+    grad_scale=2,
+)
 case("LinearRegressionOutput", any_(4, 1), any_(4))
 case("SVMOutput", any_(4, 3), whole(3, 4), margin=0.7, regularization_coefficient=2)
 case("SVMOutput", any_(4, 3), whole(3, 4), use_linear=True)
@@ -217,7 +280,14 @@ for mode, gates in (("rnn_relu", 1), ("rnn_tanh", 1), ("gru", 3), ("lstm", 4)):
     settings = dict(state_size=2, num_layers=2, bidirectional=True, mode=mode, state_outputs=True)
     case("RNN", STEPS, any_(gates * 60) / 2, *states, **settings)
 case("CTCLoss", any_(5, 2, 4), given([1, 2, 0], [3, 3, 1]))
-case("CTCLoss", any_(5, 2, 4), given([0, 2, -1], [1, -1, -1]), given(5, 3), use_data_lengths=True, blank_label="last")
+case(
+    "CTCLoss",
+    any_(5, 2, 4),
+    given([0, 2, -1], [1, -1, -1]),
+    given(5, 3),
+    use_data_lengths=True,
+    blank_label="last",
+)
 
 case("_zeros _ones", shape=(2, 3), dtype="int32")
 case("_full", shape=(2,), value=2.5)
@@ -225,7 +295,9 @@ case("_arange", start=1, stop=4, step=1.5, repeat=2)
 case("_linspace", start=0, stop=1, num=4, endpoint=False)
 case("_eye", N=2, M=3, k=1)
 
-FORWARD_ONLY = "khatri_rao scatter_nd batch_take shape_array size_array ravel_multi_index unravel_index argmax_channel"
+FORWARD_ONLY = (
+    "khatri_rao scatter_nd batch_take shape_array size_array ravel_multi_index unravel_index argmax_channel"
+)
 """MXNet has no gradient for these."""
 
 
@@ -267,5 +339,7 @@ def run(mx, name, inputs, attrs):
 
 CASES = {}
 for call in CALLS:
-    label = " ".join([call[0], *(f"{k}={v}" for k, v in call[2].items()), *(str(each.shape) for each in call[1])])
+    label = " ".join(
+        [call[0], *(f"{k}={v}" for k, v in call[2].items()), *(str(each.shape) for each in call[1])]
+    )
     CASES[label + "'" * sum(key.rstrip("'") == label for key in CASES)] = call

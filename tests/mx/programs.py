@@ -101,7 +101,14 @@ def layer(text, mx, hybrid=False):
         with mx.autograd.record():
             out = block(x)
         out.backward(draw(mx, 98, *out.shape))
-    return [block.name, list(block._collect_params_with_prefix()), out, "Embedding" in text or x.grad, state_of(block), block(x)]
+    return [
+        block.name,
+        list(block._collect_params_with_prefix()),
+        out,
+        "Embedding" in text or x.grad,
+        state_of(block),
+        block(x),
+    ]
 
 
 CASES.update({text: partial(layer, text) for text in LAYERS})
@@ -126,7 +133,11 @@ def cell(text, mx):
     block.initialize()
     block.unroll(3, x)
     fill(mx, block)
-    for options in ({}, {"merge_outputs": True}, {"merge_outputs": True, "valid_length": mx.nd.array([2, 3])}):
+    for options in (
+        {},
+        {"merge_outputs": True},
+        {"merge_outputs": True, "valid_length": mx.nd.array([2, 3])},
+    ):
         with mx.autograd.record():
             outputs, states = block.unroll(3, x, **options)
         mx.autograd.backward(flat(outputs))
@@ -140,7 +151,9 @@ CASES.update({text: partial(cell, text) for text in CELLS})
 LOSSES = {
     **dict.fromkeys(["L2Loss()", "L1Loss(2)", "HuberLoss(0.5)", "L2Loss(batch_axis=1)"], "real"),
     **dict.fromkeys(["HingeLoss()", "SquaredHingeLoss(2)", "LogisticLoss()"], "sign"),
-    **dict.fromkeys(["SigmoidBCELoss()", "SigmoidBCELoss(True)", "LogisticLoss(label_format='binary')"], "unit"),
+    **dict.fromkeys(
+        ["SigmoidBCELoss()", "SigmoidBCELoss(True)", "LogisticLoss(label_format='binary')"], "unit"
+    ),
     **dict.fromkeys(["SoftmaxCELoss(sparse_label=False)", "KLDivLoss()", "KLDivLoss(False)"], "unit"),
     **dict.fromkeys(["PoissonNLLLoss()", "PoissonNLLLoss(from_logits=False)"], "count"),
     **dict.fromkeys(["SoftmaxCELoss()", "SoftmaxCELoss(from_logits=True, weight=2)"], "class"),
@@ -179,8 +192,10 @@ def losses_of_several_inputs(mx):
 
 # ---- optimizers
 
+NAMES = """sgd nag signum adam adamax nadam ftml adagrad adadelta rmsprop ftrl dcasgd
+lamb"""
 OPTIMIZERS = [
-    *[(name, {}) for name in "sgd nag signum adam adamax nadam ftml adagrad adadelta rmsprop ftrl dcasgd lamb".split()],
+    *[(name, {}) for name in NAMES.split()],
     *[(name, {"momentum": 0.8}) for name in ("sgd", "nag")],
     ("signum", {"momentum": 0}),
     ("signum", {"wd_lh": 0.1}),
@@ -192,7 +207,9 @@ OPTIMIZERS = [
 def optimizer(name, settings, mx):
     seen = []
     for more in ({}, {"wd": 0.3, "clip_gradient": 0.4}):
-        params = [mx.gluon.Parameter(f"p{i}", shape=(2, 3), lr_mult=1 + i, wd_mult=1 - i / 2) for i in range(2)]
+        params = [
+            mx.gluon.Parameter(f"p{i}", shape=(2, 3), lr_mult=1 + i, wd_mult=1 - i / 2) for i in range(2)
+        ]
         for i, param in enumerate(params):
             param.initialize(mx.init.Constant(draw(mx, i, 2, 3)))
         trainer = mx.gluon.Trainer(params, name, {"learning_rate": 0.05, **settings, **more})
@@ -226,7 +243,9 @@ def initializers(mx):
     for each, shape in [(init.Bilinear(), (1, 2, 4, 4)), (init.LSTMBias(2), (8,)), (init.One(), (2,))]:
         seen.append(mx.nd.zeros(shape))
         each(init.InitDesc("a_weight"), seen[-1])
-    mixed = init.Mixed(["a.*", ".*"], [init.Constant(3), init.Load({"arg:b_bias": mx.nd.ones(2) * 5}, init.One())])
+    mixed = init.Mixed(
+        ["a.*", ".*"], [init.Constant(3), init.Load({"arg:b_bias": mx.nd.ones(2) * 5}, init.One())]
+    )
     for name in ("a_weight", "a_bias", "b_bias", "b_gamma"):
         seen.append(mx.nd.zeros(2))
         mixed(init.InitDesc(name), seen[-1])
@@ -236,9 +255,22 @@ def initializers(mx):
 @program
 def metrics(mx):
     m, seen = mx.metric, []
-    of_classes = [m.Accuracy(), m.TopKAccuracy(2), m.CrossEntropy(), m.NegativeLogLikelihood(), m.Perplexity(0)]
+    of_classes = [
+        m.Accuracy(),
+        m.TopKAccuracy(2),
+        m.CrossEntropy(),
+        m.NegativeLogLikelihood(),
+        m.Perplexity(0),
+    ]
     binary = [kind(average=average) for kind in (m.F1, m.MCC) for average in ("macro", "micro")]
-    of_reals = [m.MAE(), m.MSE(), m.RMSE(), m.PearsonCorrelation(), m.PearsonCorrelation(average="micro"), m.Loss()]
+    of_reals = [
+        m.MAE(),
+        m.MSE(),
+        m.RMSE(),
+        m.PearsonCorrelation(),
+        m.PearsonCorrelation(average="micro"),
+        m.Loss(),
+    ]
     of_reals += [m.np(lambda label, pred: (label * pred).max(), "peak")]
     for group, count in ((of_classes, 4), (binary, 2), (of_reals, 0)):
         metric = m.create(group)
@@ -265,7 +297,17 @@ def forward_where_mxnets_own_gradient_is_wrong(mx):
 @program
 def subscripts(mx):
     x, rows = mx.nd.arange(24).reshape(2, 3, 4), mx.nd.array([1, 0])
-    keys = [1, -1, (0, 1, 2), np.s_[:, 1], np.s_[..., ::-2], np.s_[::-1, 1:, None], rows, [0, 0], np.s_[rows, :, rows]]
+    keys = [
+        1,
+        -1,
+        (0, 1, 2),
+        np.s_[:, 1],
+        np.s_[..., ::-2],
+        np.s_[::-1, 1:, None],
+        rows,
+        [0, 0],
+        np.s_[rows, :, rows],
+    ]
     seen = [x[key] for key in keys]
     for key in keys:
         y = x.copy()
@@ -278,8 +320,11 @@ def subscripts(mx):
 @program
 def views_and_copies(mx):
     seen = []
-    makers = "x[1]; x[0:1]; x[:, 1]; x.reshape(-1); x.T; x.detach(); x.flatten(); x.expand_dims(0); x.astype('float32')"
-    for maker in (makers + "; mx.nd.reshape(x, (-1,)); x.slice_axis(0, 0, 1); x.as_in_context(mx.cpu())").split(";"):
+    makers = "x[1]; x[0:1]; x[:, 1]; x.reshape(-1); x.T; x.detach(); x.flatten(); x.expand_dims(0)"
+    makers += "; x.astype('float32')"
+    for maker in (
+        makers + "; mx.nd.reshape(x, (-1,)); x.slice_axis(0, 0, 1); x.as_in_context(mx.cpu())"
+    ).split(";"):
         x = mx.nd.arange(6).reshape(2, 3)
         part = eval(maker.strip())
         x += 10
@@ -290,12 +335,49 @@ def views_and_copies(mx):
 @program
 def python_on_arrays(mx):
     x, whole = mx.nd.array([[1, -2], [3, 4]]), mx.nd.array([5, -7], dtype="int32")
-    arithmetic = [2 - x, 2 / x, 2**x, x % 3, 1 >= x, x != 3, -x, abs(x), x + x[0], whole / 2, whole > 0, np.float32(2) * x]
-    made = [mx.nd.full(2, 3), mx.nd.array(np.arange(2)), mx.nd.array(whole), mx.nd.eye(2), mx.nd.arange(3, dtype="int64")]
-    others = [mx.nd.maximum(x, 0), mx.nd.power(2, x), mx.nd.moveaxis(x, 0, 1), mx.nd.concatenate([x, x]), mx.nd.split_v2(x, 2)]
+    arithmetic = [
+        2 - x,
+        2 / x,
+        2**x,
+        x % 3,
+        x <= 1,
+        x != 3,
+        -x,
+        abs(x),
+        x + x[0],
+        whole / 2,
+        whole > 0,
+        np.float32(2) * x,
+    ]
+    made = [
+        mx.nd.full(2, 3),
+        mx.nd.array(np.arange(2)),
+        mx.nd.array(whole),
+        mx.nd.eye(2),
+        mx.nd.arange(3, dtype="int64"),
+    ]
+    others = [
+        mx.nd.maximum(x, 0),
+        mx.nd.power(2, x),
+        mx.nd.moveaxis(x, 0, 1),
+        mx.nd.concatenate([x, x]),
+        mx.nd.split_v2(x, 2),
+    ]
     target = mx.nd.zeros((2, 2))
     mx.nd.elemwise_add(x, x, out=target)
-    return [arithmetic, made, others, target, repr(x), repr(x.sum()), x.size, len(x), str(x.dtype), list(x), x.max().asscalar()]
+    return [
+        arithmetic,
+        made,
+        others,
+        target,
+        repr(x),
+        repr(x.sum()),
+        x.size,
+        len(x),
+        str(x.dtype),
+        list(x),
+        x.max().asscalar(),
+    ]
 
 
 @program
@@ -305,7 +387,13 @@ def gradient_rules(mx):
     x.attach_grad()
     y.attach_grad("add")
     held = x.grad
-    for make in (lambda: x * y, lambda: nd.BlockGrad(x) * y, lambda: x.detach() * y, lambda: x[1] * y, lambda: (x > 1) * y):
+    for make in (
+        lambda: x * y,
+        lambda: nd.BlockGrad(x) * y,
+        lambda: x.detach() * y,
+        lambda: x[1] * y,
+        lambda: (x > 1) * y,
+    ):
         with autograd.record():
             out = make()
         out.backward(nd.array([1, 10]))
@@ -325,7 +413,7 @@ def gradient_rules(mx):
     buffer = nd.zeros(2)
     autograd.mark_variables([y], [buffer])
     with autograd.record():
-        total = nd.zeros(2)
+        total = 0
         total += y * y
     total.backward()
     return [seen, buffer]
@@ -367,7 +455,9 @@ def iterators(mx):
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "data.csv")
         np.savetxt(path, np.arange(20).reshape(5, 4), delimiter=",")
-        from_file = [[b.data[0].copy(), b.pad] for b in mx.io.CSVIter(data_csv=path, data_shape=(2, 2), batch_size=2)]
+        from_file = [
+            [b.data[0].copy(), b.pad] for b in mx.io.CSVIter(data_csv=path, data_shape=(2, 2), batch_size=2)
+        ]
     return [seen, from_file, str(batches.provide_label), len(list(mx.io.ResizeIter(batches, 5)))]
 
 
@@ -391,7 +481,12 @@ def image_transforms(mx):
     image = (draw(mx, 0, 6, 8, 3).sigmoid() * 255).astype("uint8")
     chain = t.Compose([t.CenterCrop((5, 4)), t.ToTensor(), t.Normalize((0.1, 0.2, 0.3), 0.5)])
     real = t.Cast()(image)
-    return [chain(image), t.Resize((5, 9))(real), t.Resize(3, keep_ratio=True)(real), t.CropResize(1, 2, 3, 4)(image)]
+    return [
+        chain(image),
+        t.Resize((5, 9))(real),
+        t.Resize(3, keep_ratio=True)(real),
+        t.CropResize(1, 2, 3, 4)(image),
+    ]
 
 
 # ---- whole programs
@@ -405,7 +500,9 @@ def names_and_sharing(mx):
         def __init__(self, **kwargs):
             super().__init__(**kwargs)
             with self.name_scope():
-                self.table = self.params.get("table", shape=(2, 0), allow_deferred_init=True, init=mx.init.One())
+                self.table = self.params.get(
+                    "table", shape=(2, 0), allow_deferred_init=True, init=mx.init.One()
+                )
                 self.shift = self.params.get_constant("shift", [[1, 2]])
 
         def hybrid_forward(self, F, x, table, shift):
@@ -420,7 +517,14 @@ def names_and_sharing(mx):
     symbol = net(mx.sym.var("data"))
     shapes = [[name, param.shape] for name, param in net.collect_params().items()]
     chosen = list(net.collect_params(".*bias").keys())
-    return [out, shapes, chosen, repr(net[:2]), symbol.list_arguments(), symbol.get_internals().list_outputs()]
+    return [
+        out,
+        shapes,
+        chosen,
+        repr(net[:2]),
+        symbol.list_arguments(),
+        symbol.get_internals().list_outputs(),
+    ]
 
 
 @program
@@ -435,7 +539,10 @@ def gan(mx):
         net(x)
         fill(mx, net)
         net.hybridize()
-    steps = [mx.gluon.Trainer(n.collect_params(), "adam", {"learning_rate": 0.02, "beta1": 0.5}) for n in (maker, judge)]
+    steps = [
+        mx.gluon.Trainer(n.collect_params(), "adam", {"learning_rate": 0.02, "beta1": 0.5})
+        for n in (maker, judge)
+    ]
     loss, seen = mx.gluon.loss.SigmoidBCELoss(), []
     for _ in range(4):
         with mx.autograd.record():
@@ -506,19 +613,30 @@ def from_scratch(mx):
 
 def lenet(mx):
     net = mx.sym.Convolution(mx.sym.var("data"), kernel=(3, 3), num_filter=3, no_bias=True)
-    net = mx.sym.Pooling(mx.sym.Activation(mx.sym.BatchNorm(net, fix_gamma=False), "relu"), kernel=(2, 2), stride=(2, 2))
+    net = mx.sym.Pooling(
+        mx.sym.Activation(mx.sym.BatchNorm(net, fix_gamma=False), "relu"), kernel=(2, 2), stride=(2, 2)
+    )
     weight = mx.sym.var("last_weight", lr_mult=0.5)
-    return mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mx.sym.flatten(net), weight, num_hidden=3), name="softmax")
+    return mx.sym.SoftmaxOutput(
+        mx.sym.FullyConnected(mx.sym.flatten(net), weight, num_hidden=3), name="softmax"
+    )
 
 
 def module(contexts, mx):
     symbol, x, y = lenet(mx), draw(mx, 0, 14, 1, 6, 6), classes(mx, 3, 14)
     shapes = dict(zip(symbol.list_arguments(), symbol.infer_shape(data=(6, 1, 6, 6))[0]))
     start = {name: draw(mx, 3, *shape) / 2 for name, shape in shapes.items() if name.endswith("weight")}
-    mod, batches = mx.mod.Module(symbol, context=[mx.cpu(i) for i in range(contexts)]), mx.io.NDArrayIter(x, y, 6)
+    mod, batches = (
+        mx.mod.Module(symbol, context=[mx.cpu(i) for i in range(contexts)]),
+        mx.io.NDArrayIter(x, y, 6),
+    )
     settings = {"learning_rate": 0.1, "momentum": 0.9, "wd": 0.1}
     mod.fit(batches, num_epoch=3, arg_params=start, allow_missing=True, optimizer_params=settings)
-    seen = [mod.score(batches, ["acc", "ce"]), mod.predict(batches), [sorted(each.items()) for each in mod.get_params()]]
+    seen = [
+        mod.score(batches, ["acc", "ce"]),
+        mod.predict(batches),
+        [sorted(each.items()) for each in mod.get_params()],
+    ]
     with tempfile.TemporaryDirectory() as folder:
         mod.save_checkpoint(os.path.join(folder, "net"), 3)
         twin = mx.mod.Module.load(os.path.join(folder, "net"), 3, label_names=None)
@@ -540,10 +658,19 @@ def symbols(mx):
     document = json.loads(net.tojson())
     return [
         [net.list_arguments(), net.list_auxiliary_states(), net.get_internals().list_outputs(), repr(net)],
-        [net.infer_shape(data=(2, 1, 6, 6)), [str(t) for group in net.infer_type(data="float64") for t in group]],
+        [
+            net.infer_shape(data=(2, 1, 6, 6)),
+            [str(t) for group in net.infer_type(data="float64") for t in group],
+        ],
         [[node["op"], node["name"], node["inputs"]] for node in document["nodes"]],
         [document["arg_nodes"], document["heads"], net.get_children().list_outputs()],
-        [mixed.list_outputs(), mixed.infer_shape(), mixed[0].attr("ctx_group"), mixed.name, composed.list_arguments()],
+        [
+            mixed.list_outputs(),
+            mixed.infer_shape(),
+            mixed[0].attr("ctx_group"),
+            mixed.name,
+            composed.list_arguments(),
+        ],
         mixed.eval(mx.cpu(), a=draw(mx, 0, 2, 3), b=draw(mx, 1, 2, 3)),
     ]
 
@@ -585,7 +712,9 @@ def buckets(mx):
     mod.init_optimizer(optimizer="adam")
     for length in (2, 4, 2, 3):
         described = {"provide_data": [("data", (2, length))], "provide_label": [("softmax_label", (2,))]}
-        mod.forward_backward(mx.io.DataBatch([classes(mx, 5, 2, length)], [classes(mx, 5, 2)], bucket_key=length, **described))
+        mod.forward_backward(
+            mx.io.DataBatch([classes(mx, 5, 2, length)], [classes(mx, 5, 2)], bucket_key=length, **described)
+        )
         mod.update()
         seen.append(mod.get_outputs()[0].copy())
     return [seen, sorted(mod.get_params()[0].items())]
@@ -617,7 +746,9 @@ def custom_loss_operator(mx):
             return Softmax()
 
     x, y = draw(mx, 0, 6, 3), classes(mx, 3, 6)
-    net = mx.sym.Custom(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3), name="softmax", op_type="own_softmax")
+    net = mx.sym.Custom(
+        mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3), name="softmax", op_type="own_softmax"
+    )
     mod = mx.mod.Module(net)
     mod.fit(mx.io.NDArrayIter(x, y, 3), num_epoch=2, initializer=mx.init.Constant(0.1))
     x.attach_grad()

@@ -47,7 +47,9 @@ def result_of(mx, name, **options):
 
 def differences(got, wanted, path=""):
     if isinstance(got, list) and isinstance(wanted, list) and len(got) == len(wanted):
-        return [line for i, pair in enumerate(zip(got, wanted)) for line in differences(*pair, f"{path}[{i}]")]
+        return [
+            line for i, pair in enumerate(zip(got, wanted)) for line in differences(*pair, f"{path}[{i}]")
+        ]
     numbers = isinstance(got, (int, float)) and isinstance(wanted, float)
     same = np.isclose(got, wanted, rtol=2e-4, atol=3e-5) if numbers else got == wanted
     return [] if same else [f"{path}: got {got}, and MXNet gives {wanted}"]

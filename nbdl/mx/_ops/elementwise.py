@@ -38,7 +38,42 @@ def _round(x: Tensor) -> Tensor:
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     name: getattr(core, name)
-    for name in ["abs", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "ceil", "cos", "cosh", "erf", "erfinv", "exp", "expm1", "fix", "floor", "log", "log10", "log1p", "log2", "logical_not", "negative", "reciprocal", "relu", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc"]
+    for name in [
+        "abs",
+        "arccos",
+        "arccosh",
+        "arcsin",
+        "arcsinh",
+        "arctan",
+        "arctanh",
+        "ceil",
+        "cos",
+        "cosh",
+        "erf",
+        "erfinv",
+        "exp",
+        "expm1",
+        "fix",
+        "floor",
+        "log",
+        "log10",
+        "log1p",
+        "log2",
+        "logical_not",
+        "negative",
+        "reciprocal",
+        "relu",
+        "rsqrt",
+        "sigmoid",
+        "sign",
+        "sin",
+        "sinh",
+        "sqrt",
+        "square",
+        "tan",
+        "tanh",
+        "trunc",
+    ]
 } | {
     "cbrt": _cbrt,
     "rcbrt": lambda x: 1 / _cbrt(x),

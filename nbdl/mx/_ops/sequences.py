@@ -71,7 +71,7 @@ def sequence_reverse(
 
 
 def recurrent_shapes(mode: str, features: int, size: int, layers: int, directions: int) -> list[Shape]:
-    """The parts of RNN's flat parameters: all the weights, input's before state's, and then all the biases."""
+    """The parts of RNN's flat parameters: all the weights, input's before state's, then all the biases."""
     gates = GATES[mode.removeprefix("rnn_")] * size
     if layers > MOST_LAYERS:
         raise error(MXNetError, f"RNN: expected at most {MOST_LAYERS} layers, got {layers}")

@@ -24,7 +24,19 @@ OPERATORS: dict[str, Operator] = {}
 """Under every name that MXNet has for each."""
 
 HINTS = frozenset(
-    ["cudnn_off", "cudnn_tune", "workspace", "num_args", "is_int", "ctx", "lr_mult", "wd_mult", "ctx_group", "force_mirroring", "mirror_stage"]
+    [
+        "cudnn_off",
+        "cudnn_tune",
+        "workspace",
+        "num_args",
+        "is_int",
+        "ctx",
+        "lr_mult",
+        "wd_mult",
+        "ctx_group",
+        "force_mirroring",
+        "mirror_stage",
+    ]
 )
 """Attributes that choose among ways to one result, or are read by others than the operator."""
 

@@ -170,8 +170,8 @@ class Block:
                 members = value.values() if isinstance(value, dict) else value
                 if any(isinstance(each, Block) and each not in children for each in members):
                     warn(
-                        f"{type(self).__name__}.{name} is an unregistered container with Blocks, whose parameters "
-                        "are left out. Keep them in an nn.Sequential, or call register_child on each."
+                        f"{type(self).__name__}.{name} is an unregistered container with Blocks, whose "
+                        "parameters are left out. Keep them in an nn.Sequential, or call register_child."
                     )
 
     def collect_params(self, select: str | None = None) -> ParameterDict:

@@ -54,7 +54,8 @@ def load_into(
         if name in params:
             params[name]._expect_shape(array.shape)
             if np.dtype(params[name].dtype or array.dtype) != array.dtype and not cast_dtype:
-                message = f"Parameter {name!r} is {np.dtype(params[name].dtype)}, and {np.dtype(array.dtype)} in {source}"
+                own, saved = np.dtype(params[name].dtype), np.dtype(array.dtype)
+                message = f"Parameter {name!r} is {own}, and {saved} in {source}"
                 raise error(AssertionError, message, "set cast_dtype=True")
     for name in params.keys() & arrays.keys():
         params[name]._load_init(arrays[name], ctx, cast_dtype, dtype_source)

@@ -64,7 +64,7 @@ def _count(described: Any) -> int:
 
 
 class HybridBlock(Block):
-    """Subclasses write `hybrid_forward(F, x, ...)`, which is also given the block's own parameters by name."""
+    """Subclasses write `hybrid_forward(F, x, ...)`, which also gets the block's own parameters by name."""
 
     _hybrid: Any = None
     _active = False

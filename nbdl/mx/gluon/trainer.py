@@ -15,6 +15,12 @@ from nbdl.mx.optimizer._updater import Stepper, Updater, expect_local, sum_gradi
 __all__ = ["Trainer"]
 
 
+def _stale(param: Parameter, ctx: Any) -> Exception:
+    message = f"Gradient of Parameter `{param.name}` on context {ctx} has not been updated by backward"
+    fix = "call backward() before step(), on a loss that uses it; or skip it with ignore_stale_grad=True"
+    return error(UserWarning, f"{message} since last `step`", fix)
+
+
 class Trainer:
     def __init__(
         self,
@@ -68,18 +74,13 @@ class Trainer:
         for index, param in enumerate(self._params):
             if param._grad_req == "null":
                 continue
-            stale = [] if param._data else [None] if ignore_stale_grad else param.list_data()
-            for array in param._data:
-                if not array._variable.fresh:
-                    stale.append(array)
-            if stale and not ignore_stale_grad:
-                raise error(
-                    UserWarning,
-                    f"Gradient of Parameter `{param.name}` on context {stale[0].context} has not been updated by "  # type: ignore[union-attr]
-                    "backward since last `step`",
-                    "call backward() before step(), on a loss that uses it; to skip it, pass ignore_stale_grad=True",
-                )
-            if len(stale) < len(param._data):
+            fresh = 0
+            for array in param._data or (() if ignore_stale_grad else param.list_data()):
+                if array._variable.fresh:
+                    fresh += 1
+                elif not ignore_stale_grad:
+                    raise _stale(param, array.context)
+            if fresh:
                 indices.append(index)
                 copies.append(param._data)
         if not indices:

@@ -24,7 +24,9 @@ __all__ = ["check_sha1", "clip_global_norm", "download", "split_and_load", "spli
 def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[Any]:
     size = data.shape[batch_axis]
     if even_split and size % num_slice:
-        message = f"data with shape {data.shape} cannot be evenly split into {num_slice} slices along axis {batch_axis}"
+        message = (
+            f"data with shape {data.shape} cannot be evenly split into {num_slice} along axis {batch_axis}"
+        )
         raise error(ValueError, message, "pass even_split=False, or drop the last batch")
     each, spare = divmod(size, num_slice)
     ends = [i * each + min(i, spare) for i in range(num_slice + 1)]

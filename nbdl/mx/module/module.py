@@ -137,11 +137,11 @@ class Module(BaseModule):
             for g in (data_shapes, label_shapes)
         )
         if sorted(each.name for each in data) != sorted(self._data_names):
-            message = f"the module's data_names are {self._data_names}, and the data has {[each.name for each in data]}"
+            message = f"data_names is {self._data_names}, and the data has {[each.name for each in data]}"
             raise error(ValueError, message, "give the iterator and the module the same names")
         arguments = self._symbol.list_arguments()
         if labels and (missing := set(self._label_names) & set(arguments) - {each.name for each in labels}):
-            message = f"the module's label_names have {sorted(missing)}, and the data has {[e.name for e in labels]}"
+            message = f"label_names has {sorted(missing)}, and the data has {[e.name for e in labels]}"
             raise error(ValueError, message, "give the iterator and the module the same names")
         inputs = data + [each for each in labels if each.name in arguments]
         key = tuple((each.name, tuple(each.shape), each.dtype, each.layout) for each in inputs)
@@ -223,7 +223,7 @@ class Module(BaseModule):
         else:
             if optimizer.rescale_grad != rescale:
                 warn(
-                    f"this optimizer's rescale_grad is {optimizer.rescale_grad}, and 1/batch_size is {rescale}"
+                    f"the optimizer's rescale_grad is {optimizer.rescale_grad}, and 1/batch_size is {rescale}"
                 )
             optimizer.idx2name = optimizer.idx2name or names
         self._optimizer, self._updater, self._stepper, self._made = (

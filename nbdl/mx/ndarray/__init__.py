@@ -22,8 +22,8 @@ from nbdl.mx.ndarray.ndarray import binary as _binary
 from nbdl.mx.operator import custom_of_arrays as Custom
 
 __all__ = [
-    "Custom", "NDArray", "array", "concatenate", "empty", "from_numpy", "histogram", "load", "load_frombuffer",
-    "moveaxis", "onehot_encode", "save", "waitall",
+    "Custom", "NDArray", "array", "concatenate", "empty", "from_numpy", "histogram", "load",
+    "load_frombuffer", "moveaxis", "onehot_encode", "save", "waitall",
 ]  # fmt: skip
 
 _functions = _fluent.namespace(__name__, _apply, NDArray, _binary) | {"Custom": Custom}

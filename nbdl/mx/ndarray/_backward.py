@@ -82,7 +82,7 @@ def variables_of(heads: Sequence[Any]) -> list[Variable]:
             raise error(
                 MXNetError,
                 "Cannot differentiate this array: nothing was recorded, since it was computed outside "
-                "autograd.record(), or detached",
+                "autograd.record(), is an input that came back unchanged, or was detached",
                 "compute it, with all that leads to it, inside `with autograd.record():`",
             )
         trails.append(head._trail)
@@ -92,14 +92,14 @@ def variables_of(heads: Sequence[Any]) -> list[Variable]:
     if spent:
         raise error(
             MXNetError,
-            "Cannot differentiate this array: it was computed from a graph after backward() had finished with it",
+            "Cannot differentiate this array: it comes from a graph that backward() had finished with",
             "compute every loss before the first backward(), or give that one retain_graph=True",
             [("computed at", spent[0].used), ("first differentiated at", spent[0].differentiated)],
         )
     raise error(
         MXNetError,
-        "Cannot differentiate this array: it was recorded, but nothing that it was computed from has a gradient "
-        "attached",
+        "Cannot differentiate this array: it was recorded, but nothing that it was computed from has a "
+        "gradient attached",
         "call x.attach_grad() before recording, and run the network itself inside `with autograd.record():`, "
         "with grad_req other than 'null'",
     )

@@ -1,4 +1,4 @@
-"""The built-in optimizers, with MXNet's formulas. They differ from PyTorch's in where decay and epsilon go."""
+"""The built-in optimizers, with MXNet's formulas. Decay and epsilon are not where PyTorch has them."""
 
 from __future__ import annotations
 

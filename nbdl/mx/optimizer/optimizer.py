@@ -173,7 +173,7 @@ class Term:
 
 
 class Step:
-    """What a formula knows of one update: `weight`, `grad`, and its numbers by name, None for one left out."""
+    """What a formula knows of one update: `weight`, `grad`, and its numbers by name, None if left out."""
 
     def __init__(self, weight: Term, grad: Term, numbers: Mapping[str, Term | None]) -> None:
         self.weight, self.grad = weight, grad

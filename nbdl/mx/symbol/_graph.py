@@ -75,7 +75,7 @@ _KINDS = {op.name: type(op.name, (Node,), {}) for op in OPERATORS.values()}
 
 
 def in_order(entries: Sequence[Entry]) -> list[Node]:
-    """Every node once, after its inputs, in MXNet's order. However often a node is used, it is visited once."""
+    """Every node after its inputs, in MXNet's order. However often one is used, it is visited once."""
     order, seen = [], set()
     stack = [(node, False) for node, _ in reversed(entries)]
     while stack:

@@ -18,7 +18,7 @@ from nbdl.mx.symbol._graph import Entry, Node, in_order
 from nbdl.mx.symbol._inference import MOST_ELEMENTS
 
 VERSION = 10901
-_POSITIONS = ("begin", "end", "scalar", "value", "low", "high", "a_min", "a_max", "start", "stop")
+_POSITIONS = ("begin", "end", "scalar", "value", "low", "high", "a_min", "a_max", "start", "stop", "indices")
 """Attributes that are no sizes, and may be as large as they like."""
 _FLAGS = {str(flag) for flag in range(-1, len(TYPE_FLAGS))}
 
@@ -71,8 +71,7 @@ def _check_sizes(name: str, settings: dict[str, Any]) -> None:
     for key, value in settings.items():
         sizes = [abs(n or 1) for n in (value if isinstance(value, tuple) else [value]) if isinstance(n, int)]
         if key not in _POSITIONS and (max(sizes, default=0) >= 2**31 or math.prod(sizes) > MOST_ELEMENTS):
-            if key != "indices" or max(sizes) >= 2**31:
-                raise Unreadable(f"node {name!r} claims the absurd size {key}={str(value)[:80]}")
+            raise Unreadable(f"node {name!r} claims the absurd size {key}={str(value)[:80]}")
 
 
 def _variable(name: str, attrs: dict[str, str]) -> Node:

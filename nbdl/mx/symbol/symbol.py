@@ -257,6 +257,10 @@ class Symbol:
         def __mul__(self, other: Any) -> Symbol: ...
 
 
+_SPACED = ("_equal", "_not_equal", "_greater", "_lesser", "_logical")
+"""MXNet's default names are `_mulscalar0`, but `_greater_scalar0`."""
+
+
 def _only_entry(symbol: Symbol) -> Entry:
     if len(symbol) != 1:
         message = f"an input has to be a symbol with one output, and {symbol} has {len(symbol)}"
@@ -275,12 +279,12 @@ def apply(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Symbol:
         )
     attrs = {stored_as(k): written(v) for k, v in kwargs.items() if v is not None or k in ("end", "axis")}
     attrs.pop("ctx", None)
-    node = Node(op, named(label, name.lower()), in_scope(extra) | attrs, (), op.read(kwargs))
+    hint = name.lower() if name.startswith(_SPACED) else name.lower().replace("_scalar", "scalar")
+    node = Node(op, named(label, hint), in_scope(extra) | attrs, (), op.read(kwargs))
     if op.variadic and op is not CUSTOM:
         node.attrs["num_args"] = str(len(given))
-    elif spare := [role for role, value in given.items() if value is not None and role not in node.roles]:
-        if spare != ["bias"]:  # MXNet lets a bias that no_bias leaves unused pass
-            raise error(MXNetError, f"{op.name} was given {spare[0]!r}, which its attributes do not call for")
+    elif spare := [k for k, v in given.items() if v is not None and k not in (*node.roles, "bias")]:
+        raise error(MXNetError, f"{op.name} was given {spare[0]!r}, which its attributes do not call for")
     for role in node.roles or given:
         node.inputs.append(node.variable_for(role) if given[role] is None else _only_entry(given[role]))
     return Symbol([(node, i) for i in range(len(node.outputs))])

@@ -1,4 +1,4 @@
-"""Orders in which to read a dataset. They shuffle with NumPy's generator, so its seed gives MXNet's batches."""
+"""Orders for reading a dataset. They shuffle with NumPy's generator, so its seed gives MXNet's batches."""
 
 from __future__ import annotations
 
@@ -47,8 +47,8 @@ class BatchSampler(Sampler):
 
     def __init__(self, sampler: Any, batch_size: int, last_batch: str = "keep") -> None:
         if last_batch not in ("keep", "discard", "rollover") or batch_size < 1:
-            message = f"expected a batch_size above 0 and 'keep', 'discard' or 'rollover', got {batch_size}, {last_batch!r}"
-            raise error(ValueError, message)
+            message = "expected a batch_size above 0, and last_batch 'keep', 'discard' or 'rollover'"
+            raise error(ValueError, f"{message}, got {batch_size} and {last_batch!r}")
         self._sampler, self._batch_size, self._last_batch = sampler, batch_size, last_batch
         self._left: list[Any] = []
 

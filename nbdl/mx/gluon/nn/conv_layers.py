@@ -94,7 +94,8 @@ class _Conv(_Windowed):
         settings, shape = self._kwargs, self.weight.shape
         inputs = shape[0] if self._operator != "Convolution" else shape[settings["layout"].find("C")]
         parts = [
-            f"{inputs or None} -> {self._channels}, kernel_size={settings['kernel']}, stride={settings['stride']}"
+            f"{inputs or None} -> {self._channels}, kernel_size={settings['kernel']}",
+            f"stride={settings['stride']}",
         ]
         parts += [f"padding={settings['pad']}"] * any(settings["pad"])
         parts += [f"dilation={settings['dilate']}"] * (max(settings["dilate"]) > 1)
