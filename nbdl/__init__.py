@@ -63,8 +63,10 @@ if _typing.TYPE_CHECKING:
     from nbdl.compiler.explain import explain
     from nbdl.compiler.hybrid import hybrid
     from nbdl.compiler.threads import get_num_threads, set_num_threads
+    from nbdl.diagnose.snapshot.public import Graph, graph
     from nbdl.diagnose.watching import watch
     from nbdl.diagnose.why import why
+    from nbdl.notebook.widget import inspect as inspect
     from nbdl.runs import Run
     from nbdl.serialization import load, save
 
@@ -100,10 +102,13 @@ _FROM_FUNCTIONAL = (
 _FROM_ELSEWHERE |= {"watch": "diagnose.watching", "why": "diagnose.why"}
 _FROM_ELSEWHERE |= dict.fromkeys(_FROM_FUNCTIONAL, "nn.functional")
 _FROM_ELSEWHERE["Run"] = "runs"
+_FROM_ELSEWHERE |= {"Graph": "diagnose.snapshot.public", "graph": "diagnose.snapshot.public"}
+_FROM_ELSEWHERE["inspect"] = "notebook.widget"  # not in `__all__`: a star import would hide Python's module
 
 __all__ = [
     "FallbackWarning",
     "GradScaler",
+    "Graph",
     "Run",
     "accelerator",
     "alias",
@@ -125,6 +130,7 @@ __all__ = [
     "get_default_device",
     "get_float32_matmul_precision",
     "get_num_threads",
+    "graph",
     "half",
     "hybrid",
     "is_autocast_enabled",
@@ -168,7 +174,7 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted([*__all__, "inspect"])
 
 
 def _hybridize(function: _typing.Callable[..., _typing.Any], static: _builtins.bool) -> _typing.Any:

@@ -95,7 +95,10 @@ export class KernelFeed {
       return;
     }
     this.runs.receive(data);
-    if (this._firstGraph === 'awaited' && this.runs.all.some(run => run.live && run.graph)) {
+    if (
+      this._firstGraph === 'awaited' &&
+      this.runs.all.some(run => run.live && run.graph && run.passes > 0)
+    ) {
       this._firstGraph = 'arrived';
     }
     this.changed.emit();

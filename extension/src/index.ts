@@ -6,6 +6,7 @@ import { ISettingRegistry } from '@jupyterlab/settingregistry';
 
 import { addCommands, toolbarButton } from './commands';
 import { Marks } from './marks';
+import { mimePlugin } from './mime';
 import { Notebooks } from './notebooks';
 import { Panel } from './panel';
 import { recordPlugin } from './record';
@@ -72,4 +73,4 @@ const plugin: JupyterFrontEndPlugin<void> = {
   activate
 };
 
-export default [plugin, recordPlugin];
+export default [plugin, recordPlugin, mimePlugin];

@@ -10,18 +10,26 @@ import { NotebookPanel } from '@jupyterlab/notebook';
 import { findCell, Range, rangeIn, reveal } from './places';
 import { Source } from './view/protocol';
 
-export async function jump(app: JupyterFrontEnd, notebook: NotebookPanel, source: Source): Promise<void> {
+export async function jump(
+  app: JupyterFrontEnd,
+  notebook: NotebookPanel,
+  source: Source,
+  focus: boolean
+): Promise<void> {
   if (source.file) {
-    return openFile(app, servedPath(source.file), source);
+    // Opening a file would take the notebook, and so its graph, off the screen.
+    return focus ? openFile(app, servedPath(source.file), source) : undefined;
   }
   const cell = notebook.model && findCell(notebook.model, source);
   if (!cell) {
-    return tell(`The code of ${source.label} is no longer in this notebook.`);
+    return focus ? tell(`The code of ${source.label} is no longer in this notebook.`) : undefined;
   }
   const before = cell.sharedModel.getSource().split('\n').slice(0, source.line);
   const start = before.join('\n').length - before[before.length - 1].length;
-  await bringForward(app, notebook);
-  await reveal(notebook.content, rangeIn(cell, source) ?? { cell, from: start, to: start });
+  if (focus) {
+    await bringForward(app, notebook);
+  }
+  await reveal(notebook.content, rangeIn(cell, source) ?? { cell, from: start, to: start }, focus);
 }
 
 /** Go to the range after the cursor, or before it, and round from the last to the first. */

@@ -27,10 +27,10 @@ export class Pane extends Widget {
     this.view = new View(options);
     this._list = new ProblemList(
       {
-        jump: spot => options.jump?.(spot),
+        jump: spot => options.jump?.(spot, true),
         dismiss: options.dismiss,
         showInGraph: problem => {
-          const found = this.view.selectFinding(problem);
+          const found = this.view.selectFinding(problem, true);
           if (found) {
             this.view.openTab('graph');
           }

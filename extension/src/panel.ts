@@ -30,8 +30,8 @@ export class Panel extends Pane {
     super({
       request: (name, args) =>
         notebooks.current?.feed.request(name, args) ?? Promise.reject(new Error('No notebook is open')),
-      jump: source =>
-        void (tracker.currentWidget && jump(app, tracker.currentWidget, source).catch(console.warn)),
+      jump: (source, focus) =>
+        void (tracker.currentWidget && jump(app, tracker.currentWidget, source, focus).catch(console.warn)),
       dismiss: problem => notebooks.current?.feed.dismiss(problem),
       noProblems: 'No errors or findings. When a cell has one, it is listed here and its line is underlined.'
     });

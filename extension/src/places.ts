@@ -54,7 +54,7 @@ export function rangeIn(cell: ICellModel, place: Wanted): Range | null {
 }
 
 /** Scroll to the range and select it. */
-export async function reveal(notebook: Notebook, range: Range): Promise<void> {
+export async function reveal(notebook: Notebook, range: Range, focus = true): Promise<void> {
   const index = notebook.widgets.findIndex(widget => widget.model === range.cell);
   const widget = notebook.widgets[index];
   notebook.deselectAll();
@@ -68,8 +68,10 @@ export async function reveal(notebook: Notebook, range: Range): Promise<void> {
   const { editor } = widget;
   const [start, end] = [range.from, range.to].map(offset => editor?.getPositionAt(offset));
   if (editor && start && end && notebook.activeCell === widget) {
-    notebook.mode = 'edit';
-    editor.focus();
+    if (focus) {
+      notebook.mode = 'edit';
+      editor.focus();
+    }
     editor.setSelection({ start: end, end: start });
     // The margin leaves room for the message under the line.
     const effects = EditorView.scrollIntoView(range.from, { yMargin: 100 });

@@ -42,7 +42,8 @@ export class RecordView extends Pane {
     private readonly _context: DocumentRegistry.Context
   ) {
     super({
-      jump: source => void openFile(_app, this._servedPath(source.file), source).catch(console.warn),
+      jump: (source, focus) =>
+        void (focus && openFile(_app, this._servedPath(source.file), source).catch(console.warn)),
       noProblems: 'The script had no errors or findings.'
     });
     this.addClass('nbdl-record');

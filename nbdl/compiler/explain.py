@@ -12,7 +12,7 @@ from typing import Any
 from nbdl.base.scopes import Scope, layers_of
 from nbdl.base.sites import Site, resolve
 from nbdl.compiler import fusion
-from nbdl.compiler.graph import Node, Role
+from nbdl.compiler.graph import Node, Origin, Role
 from nbdl.compiler.history import Entry, History, histories
 from nbdl.compiler.tables import Row, Section, as_html, as_text, quoted
 
@@ -158,19 +158,26 @@ def _layer(scope: Scope | None) -> str:
 _KINDS = {Role.FOREIGN: "numpy", Role.MATMUL: "matmul", Role.REDUCE: "reduce", Role.GATHER: "gather"}
 
 
-def _kernel(
-    kernel: fusion.Kernel, locate: Callable[[int], tuple[str, Site | None]], calls: int, seconds: float
-) -> Kernel:
-    def weight(node: Node) -> int:
-        return [*_KINDS, node.role].index(node.role)
+def _main(kernel: fusion.Kernel) -> Node:
+    return min(kernel.members, key=lambda node: [*_KINDS, node.role].index(node.role))
 
-    main = min(kernel.members, key=weight)
+
+def origins_of(kernel: fusion.Kernel) -> tuple[str, list[Origin]]:
+    """The kernel's kind, and the ops that it does a part of, the main one first."""
+    main = _main(kernel)
     copies = all(node.op is None or node.op.name == "copy" for node in kernel.members)
     origins = [node.origin for node in (main, *kernel.members) if node.origin is not None]
     # What a backward pass does by itself, such as adding up gradients, says least.
     origins = [origin for origin in origins if origin.name != "backward"] or origins
+    return _KINDS.get(main.role, "copy" if copies else "elementwise"), origins
+
+
+def _kernel(
+    kernel: fusion.Kernel, locate: Callable[[int], tuple[str, Site | None]], calls: int, seconds: float
+) -> Kernel:
+    main, (kind, origins) = _main(kernel), origins_of(kernel)
     return Kernel(
-        _KINDS.get(main.role, "copy" if copies else "elementwise"),
+        kind,
         tuple(dict.fromkeys(origin.name for origin in origins)),
         main.domain or main.shape,
         *(locate(origins[0].step) if origins else ("", None)),

@@ -24,7 +24,6 @@ _BACKWARD_SETTINGS = (
     "backward starts from other gradients",
     "backward makes other gradients, as when they were not cleared first",
     "backward adds to other gradients",
-    "the panel measures gradients on some steps and not on others",
 )
 
 

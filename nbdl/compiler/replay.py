@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import events
 from nbdl.base.context import local
 from nbdl.compiler.observed import NotStatic, Observed, check_constant
 from nbdl.core.inplace import mark_written
@@ -173,8 +172,6 @@ class Replay:
         for i, j in self._twins:
             if arguments[i]._data is not arguments[j]._data:
                 return MISSED
-        if self._actions and events.wanting_graph():
-            return MISSED
         inputs, written = self._inputs.copy(), self._written
         for i, place in self._argument_places:
             inputs[place] = arguments[i]._data.read()

@@ -81,7 +81,7 @@ def _run_plan(m: Any, *arguments: Any, seen: dict[int, Any] | None = None) -> li
 
     `seen` is filled with every slot's gradient.
     """
-    *arrays, steps, ones, returned, accumulated, measured = arguments
+    *arrays, steps, ones, returned, accumulated = arguments
     values = iter(arrays)
     totals = list(islice(values, len(accumulated)))
     # A given seed is copied because it may itself be one of the gradients that are added to.
@@ -91,24 +91,22 @@ def _run_plan(m: Any, *arguments: Any, seen: dict[int, Any] | None = None) -> li
     ]
     saved = list(values)
     keep = {*returned, *accumulated}
-    found, norms = {}, {}
+    found = {}
 
     def arrive(slot: int, g: Any) -> Any:
         if seen is not None:
             seen[slot] = g
         if slot in keep:
             found[slot] = g
-        if measured:
-            norms[slot] = report.norm(m, g)
         return g
 
     _propagate(m, steps, seeds, saved, arrive)
     for slot, total in zip(accumulated, totals, strict=True):
         m.write(total, half.add(m, total, found[slot]))
-    return [found[slot] for slot in returned] + [norms[slot] for slot in sorted(norms)]
+    return [found[slot] for slot in returned]
 
 
-BACKWARD = Op(Kind.ROUTINE, "backward(*arrays; steps, ones, returned, accumulated, measured)", body=_run_plan)
+BACKWARD = Op(Kind.ROUTINE, "backward(*arrays; steps, ones, returned, accumulated)", body=_run_plan)
 half.AS_THEY_ARE.add(BACKWARD)
 
 
@@ -119,17 +117,16 @@ def _run_op_by_op(
     returned: Collection[int],
     accumulated: dict[int, Tensor],
     create_graph: bool,
-    measured: bool,
 ) -> list[Any]:
     whole = [
         out.new_ones(out.shape) if seed is None else seed for out, seed in zip(outputs, seeds, strict=True)
     ]
-    grads, norms = stepwise.run(plan, whole, [*returned, *accumulated], create_graph, measured)
+    grads = stepwise.run(plan, whole, [*returned, *accumulated], create_graph)
     with set_grad_enabled(False):
         for old, new in zip(accumulated.values(), grads[len(returned) :], strict=True):
             if new is not None:
                 assign(old, stepwise.tensors.add(old, new))
-    return grads[: len(returned)] + norms
+    return grads[: len(returned)]
 
 
 def _run(
@@ -140,19 +137,16 @@ def _run(
     returned: Collection[int],
     accumulated: dict[int, Tensor],
     create_graph: bool,
-    measured: bool,
     site: RawSite | None,
 ) -> list[Any]:
-    """The gradients in the slots `returned`, then every slot's norm if `measured`. Adds to `accumulated`.
+    """The gradients in the slots `returned`. Adds to `accumulated`.
 
     A gradient is a tensor if it may have a graph, None if a custom function gave none, and otherwise a value.
     """
     device = outputs[0]._data.layout.device if outputs else CPU
     apart = len(outputs) > 1 and any(each.device is not device for each in outputs)
     if create_graph or plan.hooked or stepwise.anomaly.enabled or apart:
-        op_by_op = functools.partial(
-            _run_op_by_op, plan, outputs, seeds, returned, accumulated, create_graph, measured
-        )
+        op_by_op = functools.partial(_run_op_by_op, plan, outputs, seeds, returned, accumulated, create_graph)
         later = context.later = None if context.recorder or stepwise.anomaly.enabled else plan.later
         return op_by_op() if later is None else later.around(op_by_op)
     given = [*accumulated.values()]
@@ -169,7 +163,7 @@ def _run(
     if given:
         values = [each._data for each in given] + values
         exposed += tuple(each._data for each in given if each._storage.exports)
-    attrs = (plan.steps, tuple(ones), tuple(returned), tuple(accumulated), measured)
+    attrs = (plan.steps, tuple(ones), tuple(returned), tuple(accumulated))
     run = context.later = plan.later if context.recorder is None else None
     try:
         if run is None and context.recorder is None and device is CPU:
@@ -218,10 +212,9 @@ def run_backward(
             fresh[slots[tensor._node or tensor]] = tensor
         else:
             accumulated[slots[tensor._node or tensor]] = tensor._grad
-    wanting = events.wanting_graph() if events.observers else []
     if context.journal is not None:
         context.journal.differentiating(plan, outputs, site, True)
-    results = _run(context, plan, outputs, seeds, fresh, accumulated, create_graph, bool(wanting), site)
+    results = _run(context, plan, outputs, seeds, fresh, accumulated, create_graph, site)
     count = 0
     for tensor in fresh.values():
         grad = results[count]
@@ -236,7 +229,7 @@ def run_backward(
         tensor._grad = grad
     release.after_backward(context, plan.nodes, plan.leaves, retain, site)
     if events.observers:
-        report.publish(context, site, outputs[0], plan.owners, results[count:], wanting)
+        report.publish(context, site, outputs[0])
     if finishers:
         plan.saved.clear()  # a finisher may run the tape, which stores whatever is still referred to
         for finish in finishers:
@@ -263,7 +256,7 @@ def run_grad(
     returned = [slot for slot in slots if slot is not None]
     if context.journal is not None:
         context.journal.differentiating(plan, outputs, site, False)
-    results = _run(context, plan, outputs, seeds, returned, {}, create_graph, False, site)
+    results = _run(context, plan, outputs, seeds, returned, {}, create_graph, site)
     if context.journal is not None:
         context.journal.differentiated()
     grads = (over(grad) if grad.__class__ is Value else grad for grad in results)

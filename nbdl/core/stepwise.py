@@ -12,7 +12,7 @@ from typing import Any
 from nbdl.base import devices
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.core import escapes, placing, report
+from nbdl.core import escapes, placing
 from nbdl.core.creation import adopt, filled
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.gradmode import set_grad_enabled
@@ -21,7 +21,7 @@ from nbdl.core.plan import Plan, check_intact, in_order
 from nbdl.core.tensors import Tensor, over
 from nbdl.core.values import Value
 from nbdl.ops import Backend, Op, elementwise, move, views
-from nbdl.ops.spec import FLOAT64, reshaped
+from nbdl.ops.spec import reshaped
 
 
 class Hooks(dict[int, Callable[..., Any]]):
@@ -165,18 +165,10 @@ def _gradients(node: Node, g: Any, targets: list[int | None], create_graph: bool
     return parts
 
 
-def _norm(g: Any) -> Value:
-    parts = [] if g is None else g.values() if isinstance(g, dict) else [g]
-    squares = [tensors.square(report.norm(tensors, part.detach())) for part in parts]
-    return sum(squares, scalar(0, FLOAT64)).sqrt()._data
-
-
-def run(
-    plan: Plan, seeds: Sequence[Tensor], keep: Sequence[int], create_graph: bool, measured: bool
-) -> tuple[list[Tensor | None], list[Value]]:
-    """The gradients in the slots `keep`, and every slot's norm if `measured`."""
+def run(plan: Plan, seeds: Sequence[Tensor], keep: Sequence[int], create_graph: bool) -> list[Tensor | None]:
+    """The gradients in the slots `keep`."""
     grads: dict[int, Any] = {}
-    found, norms = {}, {}
+    found = {}
 
     def add(parts: Iterable[tuple[int | None, Any]]) -> None:
         for slot, part in parts:
@@ -198,6 +190,4 @@ def run(
                     found[slot] = tensors.copy(g)
                 if form is not None:
                     add(_gradients(owner, g, targets, create_graph))
-            if measured:
-                norms[slot] = _norm(g)
-    return [found.get(slot) for slot in keep], [norms[slot] for slot in sorted(norms)]
+    return [found.get(slot) for slot in keep]

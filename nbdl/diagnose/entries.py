@@ -61,6 +61,8 @@ class Taped(NamedTuple):
     first: int
     """The serial of the tape's first slot."""
     program: Any
+    entry: Any
+    """The program's, in its function's history. Both are None if the ops ran eagerly."""
 
 
 class Visited(NamedTuple):

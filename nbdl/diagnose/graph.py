@@ -1,18 +1,18 @@
-"""A snapshot of one backward pass.
+"""A step's graph and measurements, as the plain data that is sent to the view and stored as JSON.
 
-The structure is kept apart from the gradient sizes: it rarely changes from step to step, and a view lays a
-graph out again only when it has.
+The structure is kept apart from the measurements: it rarely changes from step to step, and a view lays a
+graph out again only when it has. `extension/src/view/protocol.ts` is the other half.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import Literal, NotRequired, TypedDict
 
-from nbdl.base.events import GraphNode
 from nbdl.base.sites import Site
-from nbdl.diagnose.names import Names
+
+Number = float | str | None
+"""JSON has no NaN or infinity, so they travel as the strings that JavaScript's `Number` reads."""
 
 
 class Source(TypedDict):
@@ -29,27 +29,41 @@ class Source(TypedDict):
 
 
 class Node(TypedDict):
-    kind: str
+    kind: Literal["op", "parameter", "buffer", "input"]
     name: str
+    """An op's name, or what the user's code calls any other tensor."""
+    variable: str
+    """What an op's result was assigned to, or ""."""
     shape: list[int]
     dtype: str
+    tracked: bool
+    """Whether it requires a gradient. An edge from a tracked node to an untracked one is cut."""
     inputs: list[int]
+    """Always before this node."""
     group: int | None
     source: int | None
 
 
 class Group(TypedDict):
-    """The calls that one place in the code made to one module. A parent comes before its children."""
+    """Ops that ran one after another. A parent comes before its children."""
 
+    role: Literal["module", "turn", "span", "data", "function"]
+    """A call of a module or function, a turn of a loop, a piece of a long sequence, or an input's making."""
     name: str
     kind: str
     settings: str
     parent: int | None
     source: int | None
+    """The line that made the module."""
+    called: int | None
+    series: int | None
+    """Shared by neighbours that repeat each other. Those of them that are closed are drawn as one stack."""
+    open: bool
+    """At first sight."""
 
 
-class Owner(TypedDict):
-    """A module that directly owns parameters, or a parameter that no module owns."""
+class Layer(TypedDict):
+    """A module that directly owns parameters which can learn, or such a parameter that no module owns."""
 
     name: str
     kind: str
@@ -57,20 +71,92 @@ class Owner(TypedDict):
     parameters: list[int]
 
 
+class Failure(TypedDict):
+    node: int
+    message: str
+
+
 class Graph(TypedDict):
     """Numbers that refer to a node, group or source are positions in these lists."""
 
     nodes: list[Node]
     groups: list[Group]
-    layers: list[Owner]
+    layers: list[Layer]
     sources: list[Source]
+    root: int | None
+    """The node that the backward pass started from."""
+    failure: Failure | None
 
 
-class Gradients(TypedDict):
-    """2-norms, in the order of the graph's lists; None where no gradient arrived."""
+class Sample(TypedDict):
+    """One measured step. Gradients are 2-norms, and None where none arrived."""
 
-    nodes: list[float | None]
-    layers: list[float | None]
+    step: int
+    layers: list[Number]
+    ratios: list[Number]
+    """For each layer, the norm of the optimizer's update over the norm of the weights before it."""
+    nodes: NotRequired[list[Number]]
+
+
+class Statistics(TypedDict):
+    """Of an array's finite elements, apart from the counts of the others."""
+
+    count: int
+    mean: Number
+    std: Number
+    min: Number
+    max: Number
+    zeros: int
+    nans: int
+    infinities: int
+    histogram: list[int]
+    """Equal bins from `min` to `max`. Of a large array, they count only some elements."""
+
+
+class Details(TypedDict):
+    step: int
+    value: Statistics | None
+    gradient: Statistics | None
+
+
+class Trail(TypedDict):
+    """The nodes that carried a NaN or an infinity, from its birth on."""
+
+    step: int
+    path: list[int]
+    what: str
+    """"NaN" or "inf", at its birth."""
+    backward: bool
+    """Whether it was born in a gradient."""
+
+
+class Change(TypedDict):
+    """How a node or a group differs from the cell's last run. It has one of the two."""
+
+    node: NotRequired[int]
+    group: NotRequired[int]
+    was: str | None
+    """None if it is new."""
+
+
+class Changes(TypedDict):
+    marks: list[Change]
+    removed: list[str]
+
+
+def number(value: float | None) -> Number:
+    """Five digits are more than the view shows, and a third of the bytes."""
+    if value is None:
+        return None
+    if math.isfinite(value):
+        rounded = float(f"{value:.5g}")
+        return rounded if math.isfinite(rounded) else value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def shape_text(node: Node) -> str:
+    shape = "×".join(map(str, node["shape"])) or "scalar"
+    return shape if node["dtype"] in ("float32", "") else f"{shape} {node['dtype']}"
 
 
 def source_of(site: Site) -> Source:
@@ -80,84 +166,3 @@ def source_of(site: Site) -> Source:
         columns = [site.col, site.end_col if site.end_lineno == site.lineno else len(text.encode())]
     file = None if site.cell else site.filename
     return Source(label=str(site), text=text.strip(), cell=cell, line=site.lineno, columns=columns, file=file)
-
-
-def snapshot(nodes: Sequence[GraphNode], variables: Mapping[str, object]) -> tuple[Graph, Gradients]:
-    """`variables` are the user's, and name the models, loss modules and free parameters."""
-    graph = _Builder(nodes, Names(variables)).graph
-    norms = [node.grad_norm for node in nodes]
-    layers = [_joint_norm([norms[i] for i in layer["parameters"]]) for layer in graph["layers"]]
-    return graph, Gradients(nodes=norms, layers=layers)
-
-
-def _joint_norm(norms: Sequence[float | None]) -> float | None:
-    known = [norm for norm in norms if norm is not None]
-    return math.hypot(*known) if known else None
-
-
-class _Builder:
-    def __init__(self, nodes: Sequence[GraphNode], names: Names) -> None:
-        self.graph = Graph(nodes=[], groups=[], layers=[], sources=[])
-        self._names = names
-        self._groups: dict[tuple[int | None, int, Site | None], int] = {}
-        self._owners: dict[int, Owner] = {}
-        self._sources: dict[Site, int] = {}
-        placed: set[int] = set()
-        for node in nodes:
-            group = self._group(node) if node.kind == "op" else None
-            self.graph["nodes"].append(self._node(node, group))
-            # Parameters are drawn with the op that first uses them, which also lists layers in the order
-            # that data flows through them.
-            for position in node.inputs:
-                if nodes[position].kind == "parameter" and position not in placed:
-                    placed.add(position)
-                    self.graph["nodes"][position]["group"] = group
-                    self._own(nodes[position], position)
-        for position, node in enumerate(nodes):
-            if node.kind == "parameter" and position not in placed:
-                self._own(node, position)
-
-    def _node(self, node: GraphNode, group: int | None) -> Node:
-        return Node(
-            kind=node.kind,
-            name=self._names.of_parameter(node) if node.kind == "parameter" else node.name,
-            shape=list(node.shape),
-            dtype=node.dtype,
-            inputs=list(node.inputs),
-            group=group,
-            source=self._source(node.site),
-        )
-
-    def _group(self, node: GraphNode) -> int | None:
-        groups = self.graph["groups"]
-        parent = None
-        for depth, layer in enumerate(node.layers, 1):
-            key = (parent, layer.ident, layer.called)
-            if key not in self._groups:
-                self._groups[key] = len(groups)
-                name = self._names.of_layer(node.layers[:depth])
-                source = self._source(layer.made)
-                groups.append(
-                    Group(name=name, kind=layer.kind, settings=layer.settings, parent=parent, source=source)
-                )
-            parent = self._groups[key]
-        return parent
-
-    def _own(self, node: GraphNode, position: int) -> None:
-        if node.layers and node.name:
-            ident, kind, name = node.layers[-1].ident, node.layers[-1].kind, self._names.of_layer(node.layers)
-        else:
-            ident, kind, name = node.ident, "Tensor", self._names.of_parameter(node)
-        if ident not in self._owners:
-            self._owners[ident] = Owner(name=name, kind=kind, size=0, parameters=[])
-            self.graph["layers"].append(self._owners[ident])
-        self._owners[ident]["size"] += math.prod(node.shape)
-        self._owners[ident]["parameters"].append(position)
-
-    def _source(self, site: Site | None) -> int | None:
-        if site is None:
-            return None
-        if site not in self._sources:
-            self._sources[site] = len(self._sources)
-            self.graph["sources"].append(source_of(site))
-        return self._sources[site]

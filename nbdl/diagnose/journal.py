@@ -202,7 +202,7 @@ class Journal:
         for position in known[1]:
             if id(cells[position]) not in self._large and cells[position].__class__ is not int:
                 self._hold(cells[position])
-        self.entries.append(Taped(tape, places, cells, start, entry and entry.program))
+        self.entries.append(Taped(tape, places, cells, start, entry and entry.program, entry))
 
     # ---- backward passes
 

@@ -139,6 +139,8 @@ class _Reader:
             datum = self._current[_name(use.cell)] = self._datum(use.cell, use.shape, use.dtype, "parameter")
             datum.origin = writes[-1][1].raw_site if writes else use.origin
             datum.reference, datum.requires_grad = use.tensor, use.edge == LEAF
+        if not use.edge and not datum.requires_grad and datum.tensor is None:
+            datum.reference = use.tensor
         if use.edge > 0:
             known = self._by_node.setdefault(use.edge, datum)
             known.requires_grad = True

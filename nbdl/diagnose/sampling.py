@@ -376,10 +376,7 @@ class Sampler(Journal):
         self.followers = [each for each in self.followers if each is not follower]
         warn(f"{type(follower).__name__} stopped watching after it failed: {failure!r}", RuntimeWarning)
 
-    def wants_graph(self) -> bool:
-        return False
-
-    def on_backward(self, site: RawSite | None, loss: float | None, graph: Any = None) -> None:
+    def on_backward(self, site: RawSite | None, loss: float | None) -> None:
         if local.context is self.context:
             self.opened = self._announced = True
             for follower in self.followers if loss is not None else ():

@@ -1,19 +1,15 @@
-"""What the kernel tells the panel. `extension/src/view/protocol.ts` is the other half."""
+"""What the kernel tells the view. `extension/src/view/protocol.ts` is the other half."""
 
 from __future__ import annotations
 
-import math
 from typing import NotRequired, TypedDict
 
-from nbdl.diagnose.graph import Graph, Source
+from nbdl.diagnose.graph import Changes, Details, Graph, Number, Sample, Source, Trail
 
 TARGET = "nbdl:events"
 
-VERSION = 1
-"""Goes up when a panel written for the old messages would misread the new ones. New keys are free."""
-
-Number = float | str | None
-"""JSON has no NaN or infinity, so they travel as the strings that JavaScript's `Number` reads."""
+VERSION = 2
+"""Goes up when a view written for the old messages would misread the new ones. New keys are free."""
 
 
 class Losses(TypedDict):
@@ -25,11 +21,6 @@ class Losses(TypedDict):
     buckets: list[list[Number]]
 
 
-class Sizes(TypedDict):
-    nodes: list[Number]
-    layers: list[Number]
-
-
 class Update(TypedDict):
     """The state of one run. The graph is left out while it is as sent earlier."""
 
@@ -37,14 +28,26 @@ class Update(TypedDict):
     title: str
     source: Source | None
     live: bool
+    minor: bool
+    """Whether it only evaluates a model that has trained, and should not hide that run."""
     passes: int
+    """0 for ops that no backward pass followed."""
     rate: Number
     """Passes a second."""
     losses: Losses
     revision: int
-    """Counts changes of the graph, so that a panel that missed one draws no sizes on the wrong graph."""
+    """Counts changes of the graph, so that a view that missed one draws no sizes on the wrong graph."""
     graph: NotRequired[Graph]
-    gradients: Sizes | None
+    changes: NotRequired[Changes | None]
+    steps: list[int]
+    """Those of the samples that the kernel keeps."""
+    samples: list[Sample]
+    """Those not sent earlier. Only the latest has its nodes; the request "sample" gives another's."""
+    details: NotRequired[list[Details | None]]
+    """Of a small graph, now and then, for a view whose requests wait while a cell runs."""
+    trail: Trail | None
+    compiled: bool
+    """Whether the request "kernels" has an answer."""
 
 
 class Message(TypedDict):
@@ -52,13 +55,3 @@ class Message(TypedDict):
     runs: list[int]
     """Every run that the kernel still has, oldest first."""
     updates: list[Update]
-
-
-def number(value: float | None) -> Number:
-    """Five digits are more than the panel shows, and a third of the bytes."""
-    if value is None:
-        return None
-    if math.isfinite(value):
-        rounded = float(f"{value:.5g}")
-        return rounded if math.isfinite(rounded) else value
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"

@@ -16,7 +16,6 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from nbdl.base import events
 from nbdl.base.errors import warn
 from nbdl.base.sites import Cell
 from nbdl.diagnose import findings
@@ -52,13 +51,12 @@ class Record:
 
     def __enter__(self) -> None:
         self._feed.cell_started(Cell(None, None))
-        events.subscribe(self._feed)
         findings.listeners.append(self._problems.add)
 
     def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
-        events.unsubscribe(self._feed)
+        self._feed.cell_ended(failure)
+        self._feed.stop()
         findings.listeners.remove(self._problems.add)
-        self._feed.cell_ended()
         self._problems.cell_ended(failure)
         if failure is None or (isinstance(failure, SystemExit) and not failure.code):
             self._try_writing("finished")

@@ -1,84 +1,127 @@
-"""One `backward()` call in the code, over one execution of a cell."""
+"""One `backward()` call in the code over one execution of a cell, or ops that no backward pass followed."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 
 from nbdl.base.sites import Cell, Site
-from nbdl.diagnose.graph import Gradients, Graph, source_of
+from nbdl.diagnose.graph import Changes, Trail, number, source_of
 from nbdl.diagnose.history import LossHistory
-from nbdl.notebook.protocol import Losses, Sizes, Update, number
+from nbdl.diagnose.snapshot.history import Samples
+from nbdl.diagnose.snapshot.kernels import Programs
+from nbdl.diagnose.snapshot.taking import Snapshot
+from nbdl.notebook.protocol import Losses, Update
 
 RESEND_SECONDS = 2.0
-"""How long a page that reloaded, or missed a message, waits for the whole state while a cell runs."""
+"""How long a page that missed a message waits for the whole state while a cell runs."""
 
-RESEND_SECONDS_PER_NODE = 0.002
+RESEND_SECONDS_PER_NODE = 0.02
+MOST_SEARCHES = 4
+"""For the birth of a NaN. A loss that is NaN on every other step must not have each run again."""
+MOST_PUSHED_DETAILS = 250
+"""Nodes."""
+
+
+@dataclass
+class _Sent:
+    passes: int = -1
+    revision: int = 0
+    buckets: int = 0
+    stride: int = 0
+    step: int = -1
 
 
 class Run:
-    def __init__(self, ident: int, site: Site | None, cell: Cell, now: float) -> None:
+    def __init__(self, ident: int, site: Site | None, cell: Cell, now: float, trains: bool) -> None:
         self.id = ident
         self.cell = cell
+        self.trains = trains
         self.live = True
+        self.minor = False
         self.passes = 0
         self.latest = self._started = now
         self.losses = LossHistory()
-        self._title = _title(site, cell)
+        self.samples = Samples()
+        self.snapshot: Snapshot | None = None
+        self.revision = 0
+        self.trail: Trail | None = None
+        self.searches = MOST_SEARCHES
+        self.programs = Programs(())
+        self.title = _title(site, cell)
         self._source = source_of(site) if site else None
-        self._graph: Graph | None = None
-        self._gradients: Gradients | None = None
-        self._revision = 0
-        self._sent_passes = self._sent_revision = self._sent_buckets = self._sent_stride = 0
+        self.changes: Changes | None = None
+        self._sent = _Sent()
         self._resend_at = now
 
     @property
     def has_news(self) -> bool:
-        return self.passes != self._sent_passes
+        sent, step = self._sent, self.snapshot.step if self.snapshot else -1
+        return (self.passes, self.revision, step) != (sent.passes, sent.revision, sent.step)
 
-    def sampled(self, graph: Graph, gradients: Gradients) -> None:
-        if graph != self._graph:
-            self._graph = graph
-            self._revision += 1
-        self._gradients = gradients
+    def sampled(self, snapshot: Snapshot) -> None:
+        old, new = self.snapshot.graph if self.snapshot else None, snapshot.graph
+        # Once a NaN has reached the weights every step has it, and only the first shows where it came from.
+        if self.trail and snapshot.trail and new["nodes"][snapshot.trail["path"][0]]["kind"] == "parameter":
+            return
+        if new != old:
+            self.revision += 1
+            if old is not None:
+                if [len(old["nodes"]), len(old["groups"])] != [len(new["nodes"]), len(new["groups"])]:
+                    self.changes = None
+                self.samples.carry_over(old, new)
+        self.snapshot = snapshot
+        if snapshot.measured is not None:
+            self.samples.add(snapshot.measured)
+        same = self.trail and snapshot.trail and self.trail["path"] == snapshot.trail["path"]
+        self.trail = self.trail if same else snapshot.trail
 
     def update(self, now: float, whole: bool) -> Update:
         """What changed since the last update, or everything."""
         if whole or now >= self._resend_at:
-            self._sent_revision = self._sent_stride = 0
-            nodes = len(self._graph["nodes"]) if self._graph else 0
+            self._sent = _Sent()
+            nodes = len(self.snapshot.graph["nodes"]) if self.snapshot else 0
             self._resend_at = now + max(RESEND_SECONDS, nodes * RESEND_SECONDS_PER_NODE)
-        elapsed = self.latest - self._started
-        update = Update(
-            id=self.id,
-            title=self._title,
-            source=self._source,
-            live=self.live,
-            passes=self.passes,
-            rate=number((self.passes - 1) / elapsed) if elapsed > 0 else None,
-            losses=self._new_losses(),
-            revision=self._revision,
-            gradients=self._sizes(),
-        )
-        if self._graph is not None and self._sent_revision != self._revision:
-            update["graph"] = self._graph
-        self._sent_passes, self._sent_revision = self.passes, self._revision
+        update = self._since(self._sent)
+        step = self.snapshot.step if self.snapshot else -1
+        self._sent = _Sent(self.passes, self.revision, len(self.losses.buckets), self.losses.stride, step)
         return update
 
-    def _new_losses(self) -> Losses:
+    def everything(self) -> Update:
+        """For one listener. It does not count as sent."""
+        return self._since(_Sent())
+
+    def _since(self, sent: _Sent) -> Update:
+        elapsed, kept, snapshot = self.latest - self._started, self.samples.kept, self.snapshot
+        known = sent.step if sent.revision == self.revision else -1
+        update = Update(
+            id=self.id,
+            title=self.title,
+            source=self._source,
+            live=self.live,
+            minor=self.minor,
+            passes=self.passes,
+            rate=number((self.passes - 1) / elapsed) if elapsed > 0 and self.passes else None,
+            losses=self._losses(sent),
+            revision=self.revision,
+            steps=[each.step for each in kept],
+            samples=[each.sample(each is kept[-1]) for each in kept if each.step > known],
+            trail=self.trail,
+            compiled=bool(self.programs),
+        )
+        if snapshot is not None and sent.revision != self.revision:
+            update["graph"], update["changes"] = snapshot.graph, self.changes
+            count = len(snapshot.graph["nodes"])
+            if count <= MOST_PUSHED_DETAILS and not sent.revision:
+                update["details"] = [snapshot.details(node) for node in range(count)]
+        return update
+
+    def _losses(self, sent: _Sent) -> Losses:
         losses = self.losses
-        start = self._sent_buckets if losses.stride == self._sent_stride else 0
-        self._sent_buckets, self._sent_stride = len(losses.buckets), losses.stride
+        start = sent.buckets if losses.stride == sent.stride else 0
         buckets = [[number(value) for value in bucket] for bucket in losses.since(start)]
         return Losses(
             count=losses.count, last=number(losses.last), stride=losses.stride, start=start, buckets=buckets
-        )
-
-    def _sizes(self) -> Sizes | None:
-        if self._gradients is None:
-            return None
-        return Sizes(
-            nodes=[number(norm) for norm in self._gradients["nodes"]],
-            layers=[number(norm) for norm in self._gradients["layers"]],
         )
 
 

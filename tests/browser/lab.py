@@ -103,7 +103,7 @@ class Lab:
         self.panel = page.locator("[data-nbdl-panel]")
         self.status = self.panel.locator(".nbdl-status")
         self.boxes = self.panel.locator(".nbdl-box .nbdl-name")
-        self.layers = self.panel.locator(".nbdl-row .nbdl-name")
+        self.layers = self.panel.locator(".nbdl-gradients .nbdl-name")
         self.loss = self.panel.locator(".nbdl-loss-value")
         self.notebook = page.locator(".jp-NotebookPanel:visible")
 

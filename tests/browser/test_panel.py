@@ -1,5 +1,3 @@
-import re
-
 from playwright.sync_api import expect
 
 from tests.browser.tour import run_tour
@@ -63,9 +61,9 @@ net(nbdl.ones(1, 2)).sum().backward()  # <i>line</i>
 """
     start(lab, source)
     expect(lab.layers).to_have_text(["net.<b>name</b>"])
-    layer = lab.panel.get_by_role("button", name="net.<b>name</b>")
+    layer = lab.panel.get_by_role("button", name="net.<b>name</b>", exact=True)
     expect(layer).to_contain_text("<u>kind</u>(<img src=x>)")
-    layer.click()
+    layer.dblclick()
     expect(lab.boxes.filter(has_text="weight")).to_be_visible()
     expect(lab.panel.locator("b, u, i, img")).to_have_count(0)
 
@@ -115,24 +113,6 @@ def test_the_panel_follows_the_active_notebook(lab):
 
     lab.command("docmanager:open", path=first)
     expect(lab.layers).to_have_text(LAYERS)
-
-
-def test_odd_gradients_and_huge_graphs_are_drawn(lab):
-    odd = """
-import nbdl
-dead, broken = nbdl.ones(2, requires_grad=True), nbdl.ones(2, requires_grad=True)
-((-dead).relu() + (-broken).sqrt()).sum().backward()
-"""
-    huge = "y = dead\nfor _ in range(2999):\n    y = y.sin()\ny.sum().backward()"
-    start(lab, odd, huge)
-    expect(lab.panel.locator(".nbdl-row")).to_have_text(["dead0", "brokenNaN"])
-    expect(lab.loss).to_have_text("NaN")
-    for flow in ["zero", "broken", "flowing"]:
-        expect(lab.panel.locator(f".nbdl-edge[data-flow={flow}]").first).to_be_attached()
-    lab.run_cell(1)
-    expect(lab.panel.locator(".nbdl-graph .nbdl-note")).to_have_text(
-        re.compile(r"the last \d+ of 3,001 nodes")
-    )
 
 
 def test_messages_of_another_version_are_not_guessed_at(lab):

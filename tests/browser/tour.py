@@ -40,6 +40,8 @@ def run_tour(lab):
         assert len({state[part] for state in seen}) >= 3, f"the panel's {part} did not change as the cell ran"
 
     expect(lab.panel).to_be_visible()
+    expect(lab.panel.locator(".nbdl-box.nbdl-failed .nbdl-name")).to_have_text("linear")
+    lab.panel.get_by_role("combobox").select_option(label="cell [4], line 9")
     expect(lab.status).to_have_attribute("data-live", "false")
     assert {"hidden1", "relu", "dropout", "hidden2", "output", "cross_entropy"} <= {
         *lab.boxes.all_text_contents()
@@ -50,6 +52,8 @@ def run_tour(lab):
     )
     expect(lab.panel.locator(".nbdl-edge[data-flow=flowing]")).to_have_count(6)
     expect(lab.layers).to_have_text(["model.hidden1", "model.hidden2", "model.output"])
-    assert all(float(size) > 0 for size in lab.panel.locator(".nbdl-value").all_text_contents())
+    assert all(
+        float(size) > 0 for size in lab.panel.locator(".nbdl-gradients .nbdl-value").all_text_contents()
+    )
     assert 0 <= float(lab.loss.text_content()) < 1
     expect(lab.panel.locator(".nbdl-plot canvas")).to_be_visible()

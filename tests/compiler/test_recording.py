@@ -433,20 +433,16 @@ def test_python_threads_share_a_compiled_function_and_the_pool():
 
 class Watcher:
     def __init__(self):
-        self.losses, self.graphs = [], []
+        self.losses = []
 
-    def wants_graph(self):
-        return len(self.losses) % 4 == 3
-
-    def on_backward(self, site, loss, graph):
+    def on_backward(self, site, loss):
         self.losses.append(loss)
-        self.graphs += [graph] if graph else []
 
 
 @pytest.mark.parametrize(
     "wrap", [lambda f: f, nbdl.compile, nbdl.compile(static=True)], ids=["eager", "compiled", "static"]
 )
-def test_observer_gets_every_loss_and_the_gradient_sizes_that_it_asks_for(wrap):
+def test_observer_gets_every_loss(wrap):
     plain, run, watcher = Training(), Training(), Watcher()
     want = plain.train(wrap(plain.step), 12)
     events.subscribe(watcher)
@@ -455,16 +451,7 @@ def test_observer_gets_every_loss_and_the_gradient_sizes_that_it_asks_for(wrap):
     finally:
         events.unsubscribe(watcher)
     assert_same(got, want)
-    assert watcher.losses == [loss.item() for loss in got] and len(watcher.graphs) == 3
-    graph = watcher.graphs[-1]
-    assert [node.name for node in graph if node.kind == "op"] == ["linear", "relu", "linear", "cross_entropy"]
-    sizes = {
-        f"{node.layers[-1].name}.{node.name}": node.grad_norm for node in graph if node.kind == "parameter"
-    }
-    assert sizes == pytest.approx(
-        {name: p.grad.norm().item() for name, p in run.model.named_parameters()}, rel=1e-5
-    )
-    assert "F.cross_entropy" in graph[-1].site.text
+    assert watcher.losses == [loss.item() for loss in got]
 
 
 def test_hand_written_step_with_accumulation():

@@ -1,7 +1,9 @@
-"""The panel's observer, under real backward passes and a clock that the test moves."""
+"""What feeds the panel and the widget, under real steps and a clock that the test moves."""
 
 import gc
 import json
+import threading
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -11,32 +13,10 @@ import nbdl
 from nbdl import nn
 from nbdl.base import events
 from nbdl.base.sites import Cell
-from nbdl.notebook.feed import INTERVAL, MAX_RUNS, Feed
+from nbdl.diagnose.snapshot.history import CAPACITY
+from nbdl.notebook.feed import INTERVAL
 from nbdl.notebook.run import RESEND_SECONDS
-
-
-class Kernel:
-    def __init__(self):
-        self.now, self.messages, self.variables = 100.0, [], {}
-        self.feed = Feed(self.send, lambda: self.variables, lambda: self.now)
-        self.feed.cell_started(Cell("a", 1))
-
-    def send(self, message):
-        self.messages.append(json.loads(json.dumps(message, allow_nan=False)))
-
-    @property
-    def updates(self):
-        return [update for message in self.messages for update in message["updates"]]
-
-
-@pytest.fixture
-def kernel():
-    kernel = Kernel()
-    events.subscribe(kernel.feed)
-    yield kernel
-    survived = kernel.feed in events.observers
-    events.unsubscribe(kernel.feed)
-    assert survived
+from nbdl.notebook.runs import MAX_RUNS
 
 
 def leaf(value=1.0):
@@ -45,53 +25,59 @@ def leaf(value=1.0):
 
 def train(kernel, slopes, seconds_each):
     """Each step's loss, and the norm of its gradient, is its slope."""
+    w = leaf()
+    optimizer = nbdl.optim.SGD([w], lr=0)
     for slope in slopes:
-        (leaf() * slope).sum().backward()
+        optimizer.zero_grad()
+        (w * slope).sum().backward()
+        optimizer.step()
         kernel.now += seconds_each
 
 
-def test_the_first_pass_is_sent_at_once_with_its_graph(kernel):
+def test_the_first_step_is_sent_at_once_with_its_graph(kernel):
     train(kernel, [3.0], 0)
-    (update,) = kernel.updates
+    update = kernel.updates[-1]
     assert update["live"] and update["losses"]["last"] == 3
-    assert update["source"]["text"] == "(leaf() * slope).sum().backward()"
+    assert update["source"]["text"] == "(w * slope).sum().backward()"
     assert update["graph"]["nodes"][-1]["name"] == "sum"
-    assert update["gradients"]["layers"] == [3]
+    assert update["samples"][-1]["layers"] == [3]
 
 
-def test_messages_are_throttled_and_the_last_one_is_complete(kernel):
-    train(kernel, range(1000), 0.001)
-    assert 5 <= len(kernel.messages) <= 6
-    assert ["graph" in update for update in kernel.updates[1:]] == [False] * (len(kernel.messages) - 1)
-    sizes = [update["gradients"]["layers"][0] for update in kernel.updates]
-    assert sizes == sorted(set(sizes)), "each message has a new sample"
+def test_messages_come_five_times_a_second_each_with_a_new_sample(kernel):
+    train(kernel, range(1, 1901), 0.001)
+    assert 10 <= len(kernel.messages) <= 12
+    later = kernel.updates[2:]
+    assert not any("graph" in update for update in later)
+    assert all(update["passes"] - update["samples"][-1]["step"] < 200 for update in later)
+    assert all(sample["layers"] == [sample["step"]] for update in later for sample in update["samples"])
 
-    kernel.feed.cell_ended()
-    last = kernel.updates[-1]
-    assert (last["live"], last["passes"], last["losses"]["last"], last["rate"]) == (False, 1000, 999, 1000)
+    last = kernel.end()
+    assert (last["live"], last["passes"], last["losses"]["last"], last["rate"]) == (False, 1900, 1900, 1000)
     assert "graph" in last and last["losses"]["start"] == 0
 
 
-def test_no_graph_is_wanted_between_samples(kernel):
-    wanted = []
-    for _ in range(100):
-        wanted.append(kernel.feed.wants_graph())
-        kernel.feed.on_backward(None, 1.0, [] if wanted[-1] else None)
-        kernel.now += INTERVAL / 24.5
-    assert [i for i, wants in enumerate(wanted) if wants] == [0, 25, 50, 75]
+def test_costly_samples_are_taken_less_often_while_the_loss_keeps_coming(kernel):
+    def slowly():
+        kernel.now += 0.1
+        return {}
+
+    kernel.feed._variables = slowly
+    start = kernel.now
+    train(kernel, range(3000), 0.01)
+    spent = 0.1 * len({step for update in kernel.updates for step in update["steps"]})
+    assert 0.02 < spent / (kernel.now - start) < 0.05
+    assert len(kernel.messages) > 4 * 30
 
 
 def test_the_pieces_of_the_loss_curve_add_up_to_the_whole(kernel):
     train(kernel, range(3001), 0.003)
-    train(kernel, [0], 0)
-    kernel.now += INTERVAL
+    kernel.now += 2 * INTERVAL
     train(kernel, [0], 0)
     curve = []
     for update in kernel.updates:
         curve[update["losses"]["start"] :] = update["losses"]["buckets"]
     assert any(update["losses"]["start"] > 0 for update in kernel.updates)
-    kernel.feed.cell_ended()
-    assert curve == kernel.updates[-1]["losses"]["buckets"]
+    assert curve == kernel.end()["losses"]["buckets"]
 
 
 def test_a_page_that_joins_late_gets_everything_without_asking(kernel):
@@ -101,47 +87,103 @@ def test_a_page_that_joins_late_gets_everything_without_asking(kernel):
     assert any("graph" in update and update["losses"]["start"] == 0 for update in kernel.updates)
 
 
-def test_a_changed_graph_is_sent_under_a_new_revision(kernel):
+def test_asking_for_everything_takes_nothing_from_other_listeners(kernel):
+    train(kernel, range(10), INTERVAL * 1.1)
+    train(kernel, range(3), 0)
+    known = kernel.updates[-1]["losses"]["count"]
+    assert kernel.feed.request("everything", {})["updates"][0]["passes"] == 13 > known
+    kernel.now += INTERVAL
+    train(kernel, [0], 0)
+    assert kernel.updates[-1]["losses"]["start"] <= known
+
+
+def test_another_batch_size_is_a_new_revision_that_keeps_the_earlier_samples(kernel):
+    net = nn.Linear(2, 1)
+    optimizer = nbdl.optim.SGD(net.parameters(), lr=0)
     for size in [2, 2, 3]:
-        nbdl.ones(size, requires_grad=True).sum().backward()
+        optimizer.zero_grad()
+        net(nbdl.ones(size, 2)).sum().backward()
         kernel.now += 2 * INTERVAL
-    assert [(update["revision"], "graph" in update) for update in kernel.updates] == [
-        (1, True),
-        (1, False),
-        (2, True),
-    ]
+        optimizer.step()
+    last = kernel.end()
+    assert (last["revision"], last["steps"]) == (2, [1, 2, 3])
+    assert [sample["layers"][0] for sample in last["samples"]] == pytest.approx(np.sqrt([12, 12, 27]), 1e-4)
+    assert kernel.ask("sample", step=1)["nodes"][-2] == pytest.approx(2**0.5, 1e-4)
+    with pytest.raises(LookupError, match="replaced"):
+        kernel.feed.request("details", {"run": last["id"], "revision": 1, "node": 0})
 
 
 def test_two_losses_in_one_loop_are_two_runs_and_both_are_sampled(kernel):
+    a, b = leaf(), leaf()
+    first, second = nbdl.optim.SGD([a], lr=0), nbdl.optim.SGD([b], lr=0)
     for step in range(1, 101):
-        (leaf() * step).sum().backward()
-        (leaf() * -step).mean().backward()
+        (a * step).sum().backward()
+        first.step()
+        (b * -step).mean().backward()
+        second.step()
         kernel.now += 0.01
-    kernel.feed.cell_ended()
-    first, second = kernel.messages[-1]["updates"]
-    assert (first["losses"]["last"], second["losses"]["last"]) == (100, -100)
-    assert first["gradients"]["layers"][0] > 75 and second["gradients"]["layers"][0] > 75
+    kernel.end()
+    updates = kernel.messages[-1]["updates"]
+    assert [update["losses"]["last"] for update in updates] == [100, -100]
+    assert all(update["samples"][-1]["layers"][0] > 75 for update in updates)
 
 
 def test_a_single_pass_right_after_a_loop_has_its_graph(kernel):
     train(kernel, range(10), 0.001)
     leaf().exp().backward()
-    assert kernel.updates[-1]["graph"]["nodes"][-1]["name"] == "exp"
+    update = kernel.end()
+    assert update["graph"]["nodes"][-1]["name"] == "exp"
+    assert update["samples"][-1]["nodes"] == [2.7183, 1]
+
+
+def test_a_loss_from_an_earlier_cell_has_its_graph(kernel):
+    loss = (leaf(2.0) * 12).sum()
+    kernel.next_cell("b")
+    loss.backward()
+    update = kernel.end()
+    assert [node["kind"] for node in update["graph"]["nodes"]] == ["parameter", "op", "op"]
+    assert update["samples"][-1]["nodes"] == [12, 1, 1]
+
+
+def test_training_on_another_thread_is_drawn(kernel):
+    thread = threading.Thread(target=train, args=(kernel, range(1, 6), INTERVAL))
+    thread.start()
+    thread.join()
+    update = kernel.end()
+    assert update["passes"] == 5 and update["samples"][-1]["layers"] == [5]
+    before = len(events.observers)
+    kernel.next_cell("b")
+    assert len(events.observers) == before - 1
 
 
 def test_running_a_cell_again_replaces_its_runs_and_keeps_the_others(kernel):
     for cell in [Cell("a", 1), Cell("b", 2), Cell("a", 3)]:
         kernel.feed.cell_started(cell)
         train(kernel, [1], 0)
-        kernel.feed.cell_ended()
+        kernel.end()
     assert kernel.messages[-1]["runs"] == [2, 3]
     kernel.feed.send_everything()
     titles = [update["title"].split(",")[0] for update in kernel.messages[-1]["updates"]]
     assert titles == ["cell [2] → test_feed.py", "cell [3] → test_feed.py"]
 
 
-def test_a_cell_that_does_not_train_sends_nothing(kernel):
-    kernel.feed.cell_ended()
+def test_evaluating_a_model_does_not_hide_its_training_but_a_new_model_does(kernel):
+    trained, fresh = nn.Linear(2, 2), nn.Linear(2, 2)
+    trained(nbdl.ones(1, 2)).sum().backward()
+    for name, model in [("b", trained), ("c", fresh)]:
+        kernel.next_cell(name)
+        with nbdl.no_grad():
+            for _ in range(5):
+                model(nbdl.ones(1, 2))
+        update = kernel.end()
+        assert (update["passes"], update["minor"]) == (0, model is trained)
+        assert [node["name"] for node in update["graph"]["nodes"] if node["kind"] == "op"] == ["linear"]
+
+
+def test_a_cell_that_runs_no_model_sends_nothing(kernel):
+    nbdl.ones(3).exp().sum().item()
+    nn.Linear(2, 2)
+    kernel.feed.cell_ended(ZeroDivisionError())
     kernel.feed.send_everything()
     assert kernel.messages == []
 
@@ -149,78 +191,70 @@ def test_a_cell_that_does_not_train_sends_nothing(kernel):
 def test_endless_new_call_sites_are_not_all_kept_or_sent(kernel):
     for line in range(400):
         exec("\n" * line + "leaf().backward()")
-    assert len(kernel.messages) == len(kernel.messages[-1]["runs"]) == MAX_RUNS
+    assert len(kernel.messages[-1]["runs"]) == MAX_RUNS and len(kernel.messages) <= 2 * MAX_RUNS
 
 
 def test_nan_and_infinity_travel_as_valid_json(kernel):
-    train(kernel, [float("nan"), float("-inf")], 2 * INTERVAL)
-    assert [update["losses"]["last"] for update in kernel.updates] == ["NaN", "-Infinity"]
-    assert [update["gradients"]["layers"] for update in kernel.updates] == [["NaN"], ["Infinity"]]
+    train(kernel, [float("-inf")], 0)
+    update = kernel.end()
+    assert (update["losses"]["last"], update["samples"][-1]["layers"]) == ("-Infinity", ["Infinity"])
+    kernel.next_cell("b")
+    train(kernel, [float("nan")], 0)
+    update = kernel.end()
+    assert (update["losses"]["last"], update["samples"][-1]["layers"]) == ("NaN", ["NaN"])
 
 
 def test_a_root_of_many_elements_has_a_graph_and_no_loss(kernel):
     (nbdl.ones(3, requires_grad=True) * 2).backward(nbdl.ones(3))
-    (update,) = kernel.updates
+    update = kernel.end()
     assert update["graph"]["nodes"][-1]["shape"] == [3]
-    assert (update["losses"]["last"], update["losses"]["buckets"]) == (None, [])
+    assert (update["passes"], update["losses"]["last"], update["losses"]["buckets"]) == (1, None, [])
 
 
 def test_a_watched_model_can_still_be_freed(kernel):
     kernel.variables["model"] = nn.Linear(2, 2)
     kernel.variables["model"](nbdl.ones(1, 2)).sum().backward()
-    assert kernel.updates[0]["graph"]["layers"][0]["name"] == "model"
-    model = weakref.ref(kernel.variables.pop("model"))
+    assert kernel.end()["graph"]["layers"][0]["name"] == "model"
+    model = weakref.ref(kernel.variables["model"]), weakref.ref(kernel.variables.pop("model").weight)
     gc.collect()
-    assert model() is None
+    assert [each() for each in model] == [None, None]
 
 
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
-        self.head = nn.Linear(4, 4, bias=False)
+def test_memory_and_messages_are_bounded_after_100_000_steps(kernel):
+    net, x = nn.Linear(2, 2), nbdl.ones(1, 2)
+    optimizer = nbdl.optim.SGD(net.parameters(), lr=0.01)
 
-    def forward(self, x):
-        return self.head(self.head(self.body(x)).relu())
+    @nbdl.compile(static=True)
+    def step(x):
+        optimizer.zero_grad()
+        net(x).square().sum().backward()
+        optimizer.step()
 
+    def run(steps, seconds_each):
+        for _ in range(steps):
+            step(x)
+            kernel.now += seconds_each
+        kernel.messages.clear()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
 
-def test_layers_have_the_user_s_names_and_their_parameters_gradient_norm(kernel):
-    net, criterion, scale = Net(), nn.MSELoss(), leaf(2.0)
-    kernel.variables.update(_=net, net=net, criterion=criterion, scale=scale)
-    criterion(net(nbdl.ones(5, 3)) * scale, nbdl.ones(5, 4)).backward()
-    graph, gradients = kernel.updates[0]["graph"], kernel.updates[0]["gradients"]
-
-    layers = [(layer["name"], layer["size"]) for layer in graph["layers"]]
-    assert layers == [("net.body[0]", 16), ("net.head", 16), ("scale", 1)]
-    owned = [net.body[0].parameters(), net.head.parameters(), [scale]]
-    norms = [sum((p.grad**2).sum().item() for p in parameters) ** 0.5 for parameters in owned]
-    assert gradients["layers"] == pytest.approx(norms, rel=1e-3)
-
-    groups = graph["groups"]
-    assert [(g["name"], None if g["parent"] is None else groups[g["parent"]]["name"]) for g in groups] == [
-        ("net", None),
-        ("net.body", "net"),
-        ("net.body[0]", "net.body"),
-        ("net.body[1]", "net.body"),
-        ("net.head", "net"),
-        ("net.head", "net"),
-        ("criterion", None),
-    ]
-    homes = {node["name"]: node["group"] for node in graph["nodes"] if node["kind"] == "parameter"}
-    assert homes == {"net.body[0].weight": 2, "net.body[0].bias": 2, "net.head.weight": 4, "scale": None}
+    run(98_000, 0.0005)
+    tracemalloc.start()
+    try:
+        before, after = run(1000, 0.02), run(1000, 0.02)
+    finally:
+        tracemalloc.stop()
+    assert after - before < 100_000
+    last = kernel.end()
+    assert last["passes"] == 100_000 and CAPACITY // 2 <= len(last["samples"]) <= CAPACITY + 1
+    assert last["steps"][0] == 1 and last["steps"][-1] > 99_900 and len(json.dumps(last)) < 30_000
 
 
-def test_a_model_in_no_variable_goes_by_its_class(kernel):
-    net = Net()
-    net(nbdl.ones(1, 3)).sum().backward()
-    assert [layer["name"] for layer in kernel.updates[0]["graph"]["layers"]] == ["Net.body[0]", "Net.head"]
-
-
-@pytest.mark.parametrize("static", [False, True])
-def test_a_compiled_step_reports_what_an_eager_one_does(kernel, static):
-    def watch(wrap, seconds_each):
+@pytest.mark.parametrize("mode", ["compiled", "static", "hybrid"])
+def test_a_compiled_step_shows_what_an_eager_one_does_and_its_kernels(kernel, mode):
+    def watch(mode, seconds_each):
         nbdl.manual_seed(0)
-        net, x = Net(), nbdl.randn(5, 3)
+        net, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2)), nbdl.randn(5, 3)
         optimizer = nbdl.optim.SGD(net.parameters(), lr=0.1)
 
         def step(x):
@@ -228,24 +262,27 @@ def test_a_compiled_step_reports_what_an_eager_one_does(kernel, static):
             (net(x) ** 2).mean().backward()
             optimizer.step()
 
-        step = wrap(step)
-        kernel.now += 2 * INTERVAL
-        kernel.messages.clear()
-        kernel.feed.cell_started(Cell("a", 1))
-        for _ in range(30):
-            step(x)
-            kernel.now += seconds_each
-        kernel.feed.cell_ended()
-        return kernel.updates
+        step = nbdl.compile(step, static=mode == "static") if mode in ("compiled", "static") else step
+        kernel.variables.update(net=net, step=step, block=nbdl.hybrid())
+        kernel.next_cell(mode)
+        with kernel.variables["block"] if mode == "hybrid" else nbdl.enable_grad():
+            for _ in range(30):
+                kernel.now += seconds_each
+                step(x)
+        update = kernel.end()
+        return update, {number: kernel.ask("sample", step=number) for number in update["steps"]}
 
-    def sizes(update):
-        return np.array(update["gradients"]["nodes"], float)
+    eager, every_step = watch("eager", 2 * INTERVAL)
+    compiled, samples = watch(mode, INTERVAL / 4.5)
+    assert compiled["graph"] == eager["graph"] and (eager["compiled"], compiled["compiled"]) == (False, True)
+    assert len(every_step) == 30 > len(samples) > 4
+    for number, sample in samples.items():
+        for key in ("nodes", "layers", "ratios"):
+            got, want = (np.array(each[key], float) for each in (sample, every_step[number]))
+            np.testing.assert_allclose(got, want, rtol=2e-3)
 
-    every_step = watch(lambda step: step, 2 * INTERVAL)
-    compiled = watch(lambda step: nbdl.compile(step, static=static), INTERVAL / 4.5)
-    assert compiled[-1]["graph"] == every_step[-1]["graph"]
-    assert [update["passes"] for update in compiled] == [1, 6, 11, 16, 21, 26, 30]
-    for update in compiled:
-        recent = every_step[: update["passes"]][-5:]
-        assert update["losses"]["last"] == pytest.approx(recent[-1]["losses"]["last"], rel=1e-3)
-        assert any(np.allclose(sizes(update), sizes(eager), rtol=1e-3, equal_nan=True) for eager in recent)
+    kernels = kernel.ask("kernels")
+    nodes = compiled["graph"]["nodes"]
+    fused = next(each for each in kernels if {"linear", "tanh"} <= {*each["ops"]})
+    assert [nodes[i]["name"] for i in fused["nodes"]][:2] == ["linear", "tanh"]
+    assert sum(each["seconds"] for each in kernels) > 0

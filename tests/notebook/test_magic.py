@@ -20,8 +20,7 @@ from nbdl.base import events
 block = %nbdl block
 class Observer:
     losses = []
-    def wants_graph(self): return False
-    def on_backward(self, site, loss, graph): self.losses.append(loss)
+    def on_backward(self, site, loss): self.losses.append(loss)
 events.subscribe(Observer())
 w = nbdl.tensor([1.0], requires_grad=True)
 optimizer = nbdl.optim.SGD([w], lr=0.25)

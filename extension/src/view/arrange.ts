@@ -21,10 +21,13 @@ export interface Leg {
   bends: Point[];
 }
 
-const RANK_GAP = 20;
+const RANK_GAP = 18;
 
 /** Lays out one frame's contents, top to bottom, from (0, 0), and returns their extent. */
 export function arrange(children: Map<string, Rectangle>, legs: Leg[]): { width: number; height: number } {
+  if (children.size === 0) {
+    return { width: 0, height: 0 };
+  }
   const edges = new Map<Leg, Edge>();
   for (const leg of legs) {
     if (leg.from !== null && leg.to !== null) {

@@ -34,3 +34,39 @@ export function section(className: string, title: string, note: Child, ...body: 
   element.setAttribute('aria-label', title);
   return element;
 }
+
+/** Paths in a square of 16. */
+const ICONS = {
+  fit: 'M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4',
+  in: 'M3 8h10M8 3v10',
+  out: 'M3 8h10',
+  close: 'M4 4l8 8M12 4l-8 8',
+  save: 'M8 2v8M4.5 7L8 10.5 11.5 7M2.5 13.5h11',
+  kernels: 'M9 1.5L3.5 9H8l-1 5.5L12.5 7H8z'
+};
+
+export function button(className: string, action: () => void, ...children: Child[]): HTMLButtonElement {
+  const element = html('button', className, ...children);
+  element.type = 'button';
+  element.addEventListener('click', action);
+  return element;
+}
+
+export function tool(icon: keyof typeof ICONS, label: string, action: () => void): HTMLButtonElement {
+  const picture = svg(
+    'svg',
+    { viewBox: '0 0 16 16', 'aria-hidden': 'true' },
+    svg('path', { d: ICONS[icon] })
+  );
+  const element = button('nbdl-tool', action, picture);
+  element.title = label;
+  element.setAttribute('aria-label', label);
+  return element;
+}
+
+/** Replacing a text with itself would still drop the user's selection of it. */
+export function setText(element: Element, text: string): void {
+  if (element.textContent !== text) {
+    element.textContent = text;
+  }
+}

@@ -1,191 +1,251 @@
-import { Point, Rectangle } from './arrange';
-import { html, section, svg } from './dom';
-import { formatCount, formatShape, formatSize, formatTick } from './format';
-import { layOut } from './layout';
-import { Box, localName, outline } from './outline';
-import { Graph } from './protocol';
+import { html, setText } from './dom';
+import { Drawing, Item } from './drawing';
+import { formatShortCount, plural } from './format';
+import { ExportFormat } from './host';
+import { Legend } from './legend';
+import { annotate } from './marks';
+import { Notices } from './notices';
+import { Outline } from './outline';
+import { Kernel } from './protocol';
 import { Run } from './runs';
-import { paint, RAMP_CSS } from './scale';
+import { paletteOf } from './scale';
+import { Toolbar } from './toolbar';
+import { elementsOf, Target, Tree } from './tree';
+import { Viewport } from './viewport';
 
-const PADDING = 10;
-const SPACING = 7;
-const ARROW = 6;
-
-/** Text shrinks to fit the panel down to this share of its size. After that the drawing scrolls. */
-const SMALLEST_ZOOM = 0.75;
-const LARGEST_ZOOM = 1.1;
-
-interface DrawnLink {
-  element: SVGElement;
-  title: SVGElement;
-  node: number;
+export interface GraphActions {
+  /** `how` is "click" for the pointer and "enter" for the key that follows a node to its line. */
+  select(target: Target | null, how?: 'click' | 'enter'): void;
+  kernels(): void;
+  export(format: ExportFormat): void;
 }
 
-/** The graph, laid out when its structure changes and recoloured on every sample. */
+/** The classes that pick things out, by what asked for it. */
+export type Light = 'selected' | 'lit' | 'match' | 'pointed';
+
+const KEYS = 'Arrow keys move, open and close. Enter goes to the line. + and - zoom, 0 fits, / searches.';
+
+/** The graph with its tools: which groups are open, what is lit, and the keyboard. */
 export class GraphView {
-  private readonly _note = html('span', '');
-  private readonly _canvas = html('div', 'nbdl-canvas');
-  private readonly _low = html('span', '');
-  private readonly _high = html('span', '');
-  private readonly _ruler = document.createElement('canvas').getContext('2d')!;
+  readonly root: HTMLElement;
+  readonly toolbar: Toolbar;
+  readonly viewport = new Viewport();
+  drawing: Drawing | null = null;
+  kernels: Kernel[] | null = null;
+
+  private readonly _legend = new Legend('gradient', {
+    none: 'none',
+    zero: '0',
+    cut: 'cut',
+    broken: 'NaN, inf'
+  });
+  private readonly _note = html('span', 'nbdl-note');
+  private readonly _notices: Notices;
+  private readonly _lights = new Map<Light, Target[]>();
+  private _opened = new Map<string, boolean>();
   private _run: Run | null = null;
-  private _graph: Graph | null = null;
-  private _links: DrawnLink[] = [];
+  private _tree: Tree | null = null;
+  private _trail: unknown = null;
 
-  readonly root = section('nbdl-graph', 'Graph', this._note, this._canvas, this._legend());
-
-  show(run: Run): void {
-    const stale = run !== this._run || run.graph !== this._graph;
-    [this._run, this._graph] = [run, run.graph];
-    if (stale) {
-      this._draw(run);
-    }
-    for (const { element, title, node } of this._links) {
-      const size = run.nodeSizes[node] ?? null;
-      paint(element, size, run.scale);
-      title.textContent = `${formatShape(run.graph!.nodes[node].shape)}, gradient norm: ${formatSize(size)}`;
-    }
-    const [low, high] = run.scale.decades;
-    this._low.textContent = formatTick(10 ** low);
-    this._high.textContent = formatTick(10 ** high);
-  }
-
-  private _legend(): HTMLElement {
-    const ramp = html('span', 'nbdl-ramp');
-    ramp.style.background = RAMP_CSS;
-    const key = (flow: string, label: string) => html('span', `nbdl-key nbdl-key-${flow}`, label);
-    const sizes = html('span', 'nbdl-sizes', 'gradient', this._low, ramp, this._high);
-    return html(
-      'div',
-      'nbdl-legend',
-      sizes,
-      key('none', 'none'),
-      key('zero', '0'),
-      key('broken', 'NaN, inf')
+  constructor(private readonly _actions: GraphActions) {
+    this._notices = new Notices(
+      target => this.goTo(target),
+      () => this.repaint()
     );
+    this.toolbar = new Toolbar({
+      search: query => this._tree?.search(query) ?? [],
+      found: (matches, current) => {
+        this.light('match', matches, !current);
+        if (current) {
+          this.goTo(current);
+        }
+      },
+      zoom: factor => this.viewport.zoomBy(factor),
+      fit: () => this.viewport.fit(),
+      kernels: () => _actions.kernels(),
+      export: format => _actions.export(format)
+    });
+    const canvas = this.viewport.root;
+    canvas.tabIndex = 0;
+    canvas.setAttribute('role', 'group');
+    canvas.setAttribute('aria-label', `The graph. ${KEYS}`);
+    canvas.dataset.lmSuppressShortcuts = 'true';
+    canvas.addEventListener('keydown', event => this._key(event));
+    this._legend.root.append(this._note);
+    this.root = html(
+      'section',
+      'nbdl-graph',
+      this.toolbar.root,
+      this._notices.root,
+      canvas,
+      this._legend.root
+    );
+    this.root.setAttribute('aria-label', 'Graph');
   }
 
-  private _draw(run: Run): void {
-    const graph = run.graph;
-    this._links = [];
-    if (!graph?.nodes.length) {
-      this._note.textContent = '';
-      this._canvas.replaceChildren(html('p', 'nbdl-waiting', 'Waiting for the next sample…'));
+  show(run: Run, tree: Tree | null, opened: Map<string, boolean>): void {
+    const [fresh, stale] = [run !== this._run, tree !== this._tree];
+    [this._run, this._tree, this._opened] = [run, tree, opened];
+    if (!tree) {
+      this.drawing = null;
+      this._notices.root.replaceChildren();
+      this.viewport.say('Waiting for the next sample…');
+    } else if (fresh || stale) {
+      this._lights.clear();
+      this._draw(fresh);
+      this._notices.show(run, this.drawing!);
+      this.toolbar.searchAgain();
+      const size = tree.graph.nodes.reduce(
+        (sum, node) => sum + (node.kind === 'parameter' ? elementsOf(node) : 0),
+        0
+      );
+      setText(
+        this._note,
+        `${plural(tree.ops, 'op')} · ${formatShortCount(size)} ${size === 1 ? 'parameter' : 'parameters'}`
+      );
+      this.toolbar.search.placeholder = `Search ${plural(tree.ops, 'op')}`;
+      if (tree.graph.failure) {
+        this.reveal({ node: tree.graph.failure.node });
+      }
+    }
+    if (tree && run.trail && (fresh || run.trail !== this._trail)) {
+      this.reveal({ node: run.trail.path[0] });
+    }
+    this._trail = run.trail;
+    this.repaint();
+  }
+
+  repaint(): void {
+    const [run, drawing] = [this._run, this.drawing];
+    if (!run || !drawing) {
       return;
     }
-    const view = outline(graph, run.opened);
-    const family = getComputedStyle(this.root).fontFamily;
-    const measure = (text: string, font: string) => {
-      this._ruler.font = `${font} ${family}`;
-      return text ? this._ruler.measureText(text).width + SPACING : 0;
-    };
-    const natural = (box: Box) =>
-      measure(box.name, '600 12px') + measure(box.detail, '11px') + measure(box.shape, '11px') + 2 * PADDING;
-    // Layers that sit together share a width, so that their names and shapes read as columns.
-    const widthOf = (box: Box) =>
-      box.kind === 'layer'
-        ? Math.max(...view.boxes.filter(b => b.kind === 'layer' && b.parent === box.parent).map(natural))
-        : natural(box);
-    const titleOf = (group: number) => localName(graph, graph.groups[group].name, graph.groups[group].parent);
-    const titleWidthOf = (group: number) => measure(titleOf(group), '600 11px') - SPACING;
-    const layout = layOut(graph, view, widthOf, titleWidthOf);
-
-    const frames = view.frames.map((group, i) => {
-      const { name, kind } = graph.groups[group];
-      const corner = titleCorner(layout.frames[i], titleWidthOf(group), layout.routes);
-      const title = svg('text', { ...corner }, titleOf(group));
-      const tooltip = svg('title', {}, `${name}: ${kind}\nClick to close`);
-      const frame = svg('g', { class: 'nbdl-frame' }, tooltip, rectangle(layout.frames[i], 8), title);
-      return this._toggling(frame, run, name, true);
-    });
-    const boxes = view.boxes.map((box, i) => {
-      const element = drawBox(box, layout.boxes[i]);
-      return box.group === null ? element : this._toggling(element, run, graph.groups[box.group].name, false);
-    });
-    this._links = view.links.map(({ node }, i) => ({ node, ...drawLink(layout.routes[i]) }));
-
-    const { width, height } = layout;
-    const links = this._links.map(link => link.element);
-    const drawing = svg('svg', { viewBox: `0 0 ${width} ${height}` }, ...frames, ...links, ...boxes);
-    Object.assign(drawing.style, {
-      maxWidth: `${width * LARGEST_ZOOM}px`,
-      maxHeight: `${height * LARGEST_ZOOM}px`,
-      minWidth: `${width * SMALLEST_ZOOM}px`,
-      minHeight: `${height * SMALLEST_ZOOM}px`
-    });
-    this._canvas.replaceChildren(drawing);
-    this._canvas.scrollLeft = (this._canvas.scrollWidth - this._canvas.clientWidth) / 2;
-
-    const ops = graph.nodes.filter(node => node.kind === 'op').length;
-    const size = graph.layers.reduce((sum, layer) => sum + layer.size, 0);
-    this._note.textContent = view.leftOut
-      ? `the last ${view.boxes.length} of ${formatCount(view.boxes.length + view.leftOut)} nodes`
-      : `${formatCount(ops)} ${ops === 1 ? 'op' : 'ops'}, ${formatCount(size)} ${size === 1 ? 'parameter' : 'parameters'}`;
+    const sizes = run.sample?.nodes ?? null;
+    const ramp = paletteOf(this.root).sizes;
+    drawing.paint(sizes, run.scale, ramp);
+    annotate(drawing, run, this._notices.changesOf(run), this.kernels);
+    this._notices.show(run, drawing);
+    const keys = drawing.edges.map(({ element }) =>
+      element.classList.contains('nbdl-cut')
+        ? 'cut'
+        : element.classList.contains('nbdl-carrier')
+          ? 'broken'
+          : sizes
+            ? element.dataset.flow
+            : ''
+    );
+    this._legend.show(run.latest && run.scale.decades, ramp, new Set(keys));
   }
 
-  private _toggling(element: SVGElement, run: Run, name: string, open: boolean): SVGElement {
-    const toggle = () => {
-      run.opened.set(name, !open);
-      this._draw(run);
-      this.show(run);
-    };
-    element.setAttribute('role', 'button');
-    element.setAttribute('aria-label', name);
-    element.setAttribute('aria-expanded', String(open));
-    element.setAttribute('tabindex', '0');
-    element.addEventListener('click', toggle);
-    element.addEventListener('keydown', event => {
-      if (event.key === 'Enter' || event.key === ' ') {
-        event.preventDefault();
-        toggle();
-        const buttons = this._canvas.querySelectorAll<SVGElement>('[role=button]');
-        [...buttons].find(button => button.getAttribute('aria-label') === name)?.focus();
+  /** With `scroll`, the first of them is brought into sight. */
+  light(name: Light, targets: Target[], scroll = false): void {
+    this._lights.set(name, targets);
+    this.drawing?.mark(`nbdl-${name}`, targets);
+    const [first] = scroll ? (this.drawing?.itemsOf(targets.slice(0, 1)) ?? []) : [];
+    if (first) {
+      this.viewport.reveal(first.place);
+    }
+  }
+
+  /** Open the groups around the target and scroll to it. */
+  reveal(target: Target): void {
+    const { nodes, groups } = this._tree!.graph;
+    const closed = this._tree!.around(
+      target.groups ? groups[target.groups[0]].parent : nodes[target.node].group
+    ).filter(group => !this._isOpen(group));
+    if (closed.length) {
+      closed.forEach(group => this._opened.set(this._tree!.keys[group], true));
+      this._draw(false);
+      this.repaint();
+    }
+    const [item] = this.drawing!.itemsOf([target]);
+    if (item) {
+      this.viewport.reveal(item.place);
+    }
+  }
+
+  goTo(target: Target): void {
+    this._actions.select(target);
+    this.reveal(target);
+  }
+
+  toggle(group: number): void {
+    const [before] = this.drawing!.itemsOf([{ groups: [group] }]);
+    const focused = this.viewport.root.contains(document.activeElement);
+    this._opened.set(this._tree!.keys[group], !this._isOpen(group));
+    this._draw(false, before && [before, group]);
+    this.repaint();
+    const [after] = this.drawing!.itemsOf([{ groups: [group] }]);
+    if (after) {
+      this.viewport.reveal(after.place);
+      if (focused) {
+        after.element.focus({ preventScroll: true });
       }
-    });
-    return element;
+    }
   }
-}
 
-function rectangle({ x, y, width, height }: Rectangle, radius: number): SVGElement {
-  return svg('rect', { x: x - width / 2, y: y - height / 2, width, height, rx: radius });
-}
+  private _isOpen(group: number): boolean {
+    return this._opened.get(this._tree!.keys[group]) ?? this._tree!.graph.groups[group].open;
+  }
 
-/** A frame's title goes top left, unless a link comes in there and the right is free. */
-function titleCorner(frame: Rectangle, width: number, routes: Point[][]): Point {
-  const y = frame.y - frame.height / 2 + 15;
-  const entries = routes.flatMap(route => route.filter((to, i) => i > 0 && route[i - 1].y < y && to.y >= y));
-  const isFree = (x: number) =>
-    entries.every(entry => entry.x < x - PADDING || entry.x > x + width + PADDING);
-  const [left, right] = [frame.x - frame.width / 2 + PADDING, frame.x + frame.width / 2 - PADDING - width];
-  return { x: isFree(left) || !isFree(right) ? left : right, y };
-}
+  private _draw(fresh: boolean, anchor?: [Item, number]): void {
+    const outline = new Outline(this._tree!, group => this._isOpen(group));
+    const focused = this.viewport.root.contains(document.activeElement);
+    const drawing = new Drawing(outline, getComputedStyle(this.root).fontFamily || 'sans-serif', {
+      click: target => this._actions.select(target, 'click'),
+      toggle: group => this.toggle(group)
+    });
+    const [twin] = anchor ? drawing.itemsOf([{ groups: [anchor[1]] }]) : [];
+    this.drawing = drawing;
+    this.viewport.show(drawing, fresh, twin && [anchor![0].place, twin.place]);
+    this._lights.forEach((targets, name) => drawing.mark(`nbdl-${name}`, targets));
+    if (focused) {
+      this.viewport.root.focus({ preventScroll: true });
+    }
+  }
 
-function drawBox(box: Box, place: Rectangle): SVGElement {
-  const y = place.y + 4;
-  const label = svg(
-    'text',
-    { x: place.x - place.width / 2 + PADDING, y },
-    svg('tspan', { class: 'nbdl-name' }, box.name),
-    svg('tspan', { class: 'nbdl-detail', dx: SPACING }, box.detail)
-  );
-  const shape = svg('text', { class: 'nbdl-shape', x: place.x + place.width / 2 - PADDING, y }, box.shape);
-  const outline = rectangle(place, box.kind === 'op' ? place.height / 2 : 5);
-  const classes = `nbdl-box nbdl-${box.kind}${box.learns ? ' nbdl-learns' : ''}`;
-  return svg('g', { class: classes }, svg('title', {}, box.tooltip), outline, label, shape);
-}
-
-function drawLink(route: Point[]): Omit<DrawnLink, 'node'> {
-  const tip = route[route.length - 1];
-  const base = { x: tip.x, y: tip.y - ARROW * Math.sign(tip.y - route[0].y || 1) };
-  const points = [...route.slice(0, -1), base];
-  const curves = points.slice(1).map((to, i) => {
-    const middle = (points[i].y + to.y) / 2;
-    return `C${points[i].x} ${middle} ${to.x} ${middle} ${to.x} ${to.y}`;
-  });
-  const line = svg('path', { d: `M${points[0].x} ${points[0].y}${curves.join('')}` });
-  const head = svg('polygon', {
-    points: `${tip.x},${tip.y} ${tip.x - 4.5},${base.y} ${tip.x + 4.5},${base.y}`
-  });
-  const title = svg('title', {});
-  return { element: svg('g', { class: 'nbdl-edge' }, title, line, head), title };
+  private _key(event: KeyboardEvent): void {
+    const items = this.drawing?.items;
+    if (!items || event.ctrlKey || event.metaKey || event.altKey) {
+      return;
+    }
+    const [selected] = this.drawing!.itemsOf(this._lights.get('selected') ?? []);
+    const item = items.find(each => each.element === document.activeElement) ?? selected;
+    const index = item ? items.indexOf(item) : -1;
+    const move = (to: Item | undefined) => {
+      if (to) {
+        this._actions.select(to.target);
+        to.element.focus({ preventScroll: true });
+        this.viewport.reveal(to.place);
+      }
+    };
+    const toggle = () => item?.target.groups && this.toggle(item.target.groups[0]);
+    const outer = () => {
+      const { nodes, groups } = this._tree!.graph;
+      const group =
+        item && (item.target.groups ? groups[item.target.groups[0]].parent : nodes[item.target.node].group);
+      return items.find(each => each.open && each.target.groups![0] === group);
+    };
+    const keys: Record<string, () => void> = {
+      ArrowDown: () => move(items[index + 1]),
+      ArrowUp: () => move(items[index - 1]),
+      Home: () => move(items[0]),
+      End: () => move(items.at(-1)),
+      ArrowRight: () => (item?.open ? move(items[index + 1]) : toggle()),
+      ArrowLeft: () => (item?.open ? toggle() : move(outer())),
+      ' ': toggle,
+      Enter: () => item && this._actions.select(item.target, 'enter'),
+      Escape: () => this._actions.select(null),
+      '+': () => this.viewport.zoomBy(1.25),
+      '=': () => this.viewport.zoomBy(1.25),
+      '-': () => this.viewport.zoomBy(0.8),
+      '0': () => this.viewport.fit(),
+      '/': () => this.toolbar.search.focus()
+    };
+    if (Object.hasOwn(keys, event.key)) {
+      event.preventDefault();
+      event.stopPropagation();
+      keys[event.key]();
+    }
+  }
 }

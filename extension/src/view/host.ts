@@ -6,8 +6,8 @@ import { Source } from './protocol';
 export interface Host {
   /** The result of `Feed.request(name, args)` in the kernel. It rejects if no answer can come. */
   request?(name: string, args: Record<string, unknown>): Promise<unknown>;
-  /** Show this place in the user's code. */
-  jump?(source: Source): void;
+  /** Show this place in the user's code. Without `focus` the keyboard stays with the view. */
+  jump?(source: Source, focus: boolean): void;
   /** The user selected a node or a module, or nothing. */
   selected?(selection: Selected | null): void;
 }
@@ -54,7 +54,7 @@ export interface Inspector {
   /** Light up the nodes that a line made, or none. */
   highlight(place: Place | null): void;
   /** Mark a finding's nodes and bring them into sight, without changing tabs. False if the graph has none. */
-  selectFinding(finding: Pointer | null): boolean;
+  selectFinding(finding: Pointer | null, inAnyRun?: boolean): boolean;
   /** Whether there is a graph to export, fit or search. */
   readonly hasGraph: boolean;
   /** Save the graph as a download. */

@@ -1,6 +1,5 @@
 import { arrange, Leg, Point, Rectangle } from './arrange';
 import { Box, Outline } from './outline';
-import { Graph } from './protocol';
 
 /** Each list is in the order of the outline's. */
 export interface Layout {
@@ -11,10 +10,14 @@ export interface Layout {
   routes: Point[][];
 }
 
-const BOX_HEIGHT = 24;
+export const BOX_HEIGHT = 24;
+const STACK_HEIGHT = 42;
+const TWO_LINES_HEIGHT = 37;
+/** Boxes side by side take two lines each once their row is wider than this. */
+const WIDEST_ROW = 330;
 const ROOT = 'root';
-const ROOT_PADDING = { top: 6, side: 6 };
-const FRAME_PADDING = { top: 22, side: 10 };
+const ROOT_PADDING = { top: 12, side: 10 };
+const FRAME_PADDING = { top: 26, side: 9 };
 
 /**
  * Places each open group's contents on their own, innermost group first, and then treats the group as one box.
@@ -22,17 +25,22 @@ const FRAME_PADDING = { top: 22, side: 10 };
  * One compound dagre run is several times slower, and stretches every gap by the depth of the nesting.
  */
 export function layOut(
-  graph: Graph,
   view: Outline,
-  widthOf: (box: Box) => number,
+  widthOf: (box: Box, twoLines: boolean) => number,
   titleWidthOf: (group: number) => number
 ): Layout {
+  const { graph } = view.tree;
   const parents = new Map<string, string>();
   const places = new Map<string, Rectangle>();
   const frameId = (group: number | null) => (group === null ? ROOT : `f${group}`);
   for (const box of view.boxes) {
     parents.set(box.id, frameId(box.parent));
-    places.set(box.id, { x: 0, y: 0, width: widthOf(box), height: BOX_HEIGHT });
+    places.set(box.id, {
+      x: 0,
+      y: 0,
+      width: widthOf(box, false),
+      height: box.kind === 'stack' ? STACK_HEIGHT : BOX_HEIGHT
+    });
   }
   for (const group of view.frames) {
     parents.set(frameId(group), frameId(graph.groups[group].parent));
@@ -50,7 +58,21 @@ export function layOut(
     for (const leg of legs) {
       leg.span = frames.has(leg.from ?? '') && fedByInputs.has(leg.to) ? 2 : 1;
     }
-    const extent = arrange(children, legs);
+    let extent = arrange(children, legs);
+    const crowded = view.boxes.filter(box => {
+      const row = children.has(box.id)
+        ? [...children.values()].filter(({ y }) => y === places.get(box.id)!.y)
+        : [];
+      return (
+        box.kind !== 'stack' && row.length > 1 && row.reduce((sum, each) => sum + each.width, 0) > WIDEST_ROW
+      );
+    });
+    if (crowded.length) {
+      crowded.forEach(box =>
+        Object.assign(places.get(box.id)!, { width: widthOf(box, true), height: TWO_LINES_HEIGHT })
+      );
+      extent = arrange(children, legs);
+    }
     const padding = group === null ? ROOT_PADDING : FRAME_PADDING;
     const width = Math.max(extent.width, group === null ? 0 : titleWidthOf(group)) + 2 * padding.side;
     for (const point of [...children.values(), ...legs.flatMap(leg => leg.bends)]) {

@@ -1,6 +1,6 @@
 import uPlot from 'uplot';
 
-import { html, section } from './dom';
+import { button, html, section, setText } from './dom';
 import { formatCount, formatNumber, formatShortCount, formatTick } from './format';
 import { Run } from './runs';
 
@@ -15,16 +15,46 @@ export class LossView {
   private _logarithmic = false;
   private _run: Run | null = null;
 
-  readonly root = section('nbdl-loss', 'Loss', this._readout, this._holder);
+  private readonly _slider = html('input', '');
+  private readonly _latest = button('nbdl-plain nbdl-latest', () => this._goTo(null), 'Latest');
+  private readonly _step = html('span', 'nbdl-step');
+  private readonly _travel = html(
+    'div',
+    'nbdl-travel',
+    html('span', 'nbdl-note', 'step'),
+    this._slider,
+    this._step,
+    this._latest
+  );
+  private readonly _observer = new ResizeObserver(() => this._plot?.setSize(this._size));
 
-  constructor() {
-    new ResizeObserver(() => this._plot?.setSize(this._size)).observe(this._holder);
+  readonly root = section('nbdl-loss', 'Loss', this._readout, this._holder, this._travel);
+
+  /** `_goTo` takes a sampled step, or null for whichever is the latest. */
+  constructor(private readonly _goTo: (step: number | null) => void) {
+    this._observer.observe(this._holder);
+    this._slider.type = 'range';
+    this._slider.setAttribute('aria-label', 'Go back to an earlier step');
+    this._slider.dataset.lmSuppressShortcuts = 'true';
+    this._slider.addEventListener('input', () => {
+      const index = this._slider.valueAsNumber;
+      _goTo(index < this._run!.samples.length - 1 ? this._run!.samples[index].step : null);
+    });
+    this._holder.addEventListener('click', () => {
+      const index = this._plot?.cursor.idx ?? null;
+      if (index !== null && this._run!.samples.length > 1) {
+        _goTo(this._plot!.data[0][index]);
+      }
+    });
   }
 
   show(run: Run): void {
     this._run = run;
-    this.root.hidden = run.lastLoss === null;
-    if (this.root.hidden) {
+    this.root.hidden = run.lastLoss === null && run.samples.length < 2;
+    this._holder.hidden = run.lossCount < 2;
+    this._showSlider(run);
+    this._read();
+    if (this._holder.hidden) {
       return;
     }
     const steps = run.buckets.map(
@@ -44,7 +74,11 @@ export class LossView {
     // One lucky batch should not stretch a logarithmic axis by decades, or put a zero on it.
     const floored = logarithmic ? lows.map(low => (low === null ? null : Math.max(low, least / 10))) : lows;
     this._plot.setData([steps, highs, floored, means]);
-    this._read();
+  }
+
+  dispose(): void {
+    this._observer.disconnect();
+    this._plot?.destroy();
   }
 
   /** A canvas does not follow the style sheet, so it has to be told that the theme changed. */
@@ -52,19 +86,55 @@ export class LossView {
     this._plot?.redraw(true, true);
   }
 
+  private _showSlider(run: Run): void {
+    this._travel.hidden = run.samples.length < 2;
+    this._slider.max = String(run.samples.length - 1);
+    this._slider.value = String(run.samples.indexOf(run.sample!));
+    const step = formatCount(run.sample?.step ?? 0);
+    this._slider.setAttribute('aria-valuetext', `step ${step}`);
+    setText(this._step, step);
+    this._latest.disabled = run.step === null;
+  }
+
+  /** A line at the step that the user went back to, and a mark over each stretch that is NaN or infinite. */
+  private _decorate(plot: uPlot): void {
+    const { ctx, bbox } = plot;
+    const style = getComputedStyle(this.root);
+    const run = this._run!;
+    const at = (step: number) => plot.valToPos(step, 'x', true);
+    ctx.save();
+    ctx.fillStyle = style.getPropertyValue('--nbdl-broken');
+    run.buckets.forEach(([mean], i) => {
+      if (!Number.isFinite(mean)) {
+        const [from, to] = [at(i * run.stride), at(Math.min((i + 1) * run.stride, run.lossCount))];
+        ctx.fillRect(from, bbox.top, Math.max(to - from + 1, 2), 3 * devicePixelRatio);
+      }
+    });
+    if (run.step !== null && run.sample) {
+      ctx.fillStyle = style.getPropertyValue('--nbdl-text');
+      ctx.fillRect(Math.round(at(run.sample.step)), bbox.top, devicePixelRatio, bbox.height);
+    }
+    ctx.restore();
+  }
+
   private get _size(): { width: number; height: number } {
     return { width: this._holder.clientWidth, height: this._holder.clientHeight };
   }
 
-  /** The value under the pointer, or else the latest. */
+  /** The value under the pointer, or at the slider's step, or else the latest. */
   private _read(): void {
+    const run = this._run!;
     const index = this._plot?.cursor.idx ?? null;
-    const bucket = index === null ? undefined : this._run?.buckets[index];
-    if (bucket && index !== null) {
-      const step = formatCount(this._plot!.data[0][index]);
-      this._readout.textContent = `${formatNumber(bucket[0])} ${this._run!.stride > 1 ? 'around' : 'at'} step ${step}`;
+    const step =
+      index !== null ? this._plot!.data[0][index] : run.step === null ? undefined : run.sample?.step;
+    const bucket = step === undefined ? undefined : run.buckets[Math.floor((step - 1) / run.stride)];
+    if (bucket) {
+      setText(
+        this._readout,
+        `${formatNumber(bucket[0])} ${run.stride > 1 ? 'around' : 'at'} step ${formatCount(step!)}`
+      );
     } else {
-      this._readout.textContent = formatNumber(this._run?.lastLoss ?? NaN);
+      setText(this._readout, run.lastLoss === null ? '' : formatNumber(run.lastLoss));
     }
   }
 
@@ -79,9 +149,9 @@ export class LossView {
     };
     const edge: uPlot.Series = { stroke: 'transparent', points: { show: false } };
     const wholeSteps = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map(n => n * 10 ** power)).flat();
-    const y: uPlot.Axis = { ...axis, size: 44, space: 24, values: (_, ticks) => ticks.map(formatTick) };
+    const y: uPlot.Axis = { ...axis, size: 44, space: 20, values: (_, ticks) => ticks.map(formatTick) };
     if (this._logarithmic) {
-      y.splits = (_plot, _axis, low, high) => logTicks(low, high);
+      y.splits = (plot, _axis, low, high) => logTicks(low, high, Math.max(Math.floor(plot.height / 28), 2));
       y.filter = (_, ticks) => ticks;
     }
     return {
@@ -93,7 +163,7 @@ export class LossView {
         x: { time: false, range: () => [0, Math.max(this._run?.lossCount ?? 0, 2)] },
         y: this._logarithmic ? { distr: 3, range: (_, low, high) => [low / 1.2, high * 1.2] } : {}
       },
-      axes: [{ ...axis, size: 22, incrs: wholeSteps, values: (_, ticks) => ticks.map(formatShortCount) }, y],
+      axes: [{ ...axis, size: 20, incrs: wholeSteps, values: (_, ticks) => ticks.map(formatShortCount) }, y],
       series: [
         {},
         edge,
@@ -105,17 +175,17 @@ export class LossView {
         }
       ],
       bands: [{ series: [1, 2], fill: colour('--nbdl-band') }],
-      hooks: { setCursor: [() => this._read()] }
+      hooks: { setCursor: [() => this._read()], draw: [plot => this._decorate(plot)] }
     };
   }
 }
 
-/** At most five round values between the two: powers of ten, and threes between them where there is room. */
-function logTicks(low: number, high: number): number[] {
+/** At most `most` round values between the two: powers of ten, and threes between them where there is room. */
+function logTicks(low: number, high: number, most: number): number[] {
   const [first, last] = [Math.floor(Math.log10(low)), Math.floor(Math.log10(high))];
   const powers = Array.from({ length: last - first + 1 }, (_, i) => 10 ** (first + i));
   const inRange = (tick: number) => tick >= low && tick <= high;
   const fine = powers.flatMap(power => [power, 3 * power]).filter(inRange);
-  const every = Math.ceil((last - first) / 5);
-  return fine.length <= 5 ? fine : powers.filter(inRange).filter((_, i) => i % every === 0);
+  const every = Math.ceil((last - first) / most);
+  return fine.length <= most ? fine : powers.filter(inRange).filter((_, i) => i % every === 0);
 }

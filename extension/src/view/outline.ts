@@ -1,22 +1,15 @@
-import { formatCount, formatShape, shorten } from './format';
-import { Graph } from './protocol';
+import { formatCount, formatRange, shorten } from './format';
+import { shapeText, Target, Tree } from './tree';
 
-/** Groups open by themselves, outermost first, while the drawing stays within this many boxes. */
-const COMFORTABLE_BOXES = 40;
-
-/** Laying out more would freeze the page. */
-const MAX_BOXES = 150;
-
-/** A node, or a closed group. */
+/** A node, a closed group, or a stack of closed groups that repeat each other. */
 export interface Box {
   id: string;
-  kind: 'op' | 'parameter' | 'input' | 'layer';
+  kind: 'op' | 'parameter' | 'buffer' | 'input' | 'layer' | 'stack';
+  target: Target;
   name: string;
   detail: string;
+  variable: string;
   shape: string;
-  tooltip: string;
-  /** The closed group, if this is one. */
-  group: number | null;
   /** The open group around it. */
   parent: number | null;
   learns: boolean;
@@ -25,160 +18,140 @@ export interface Box {
 export interface Link {
   from: string;
   to: string;
-  /** The node whose value travels along the link. */
+  /** The node whose value travels along the link, and the op that takes it. */
   node: number;
+  user: number;
 }
 
 /** What is visible of a graph, once closed groups have swallowed their contents. */
-export interface Outline {
-  boxes: Box[];
-  links: Link[];
+export class Outline {
+  /** In the order that they ran. */
+  readonly boxes: Box[];
+  readonly links: Link[];
   /** The open groups, parents first. */
-  frames: number[];
-  leftOut: number;
-}
+  readonly frames: number[] = [];
 
-export function outline(graph: Graph, choices: Map<string, boolean>): Outline {
-  const open = openGroups(graph, choices);
-  // The outermost closed group at or above each group.
-  const cover: (number | null)[] = [];
-  graph.groups.forEach(({ parent }, i) => {
-    cover.push((parent === null ? null : cover[parent]) ?? (open[i] ? null : i));
-  });
+  private readonly _covers: (Box | null)[] = [];
+  private readonly _homes: Box[][];
 
-  const coverOf = graph.nodes.map(({ group }) => (group === null ? null : cover[group]));
-  const ids = coverOf.map((group, i) => (group === null ? `n${i}` : `g${group}`));
-  const members = new Map<string, number[]>();
-  ids.forEach((id, i) => {
-    const list = members.get(id) ?? [];
-    list.push(i);
-    members.set(id, list);
-  });
-
-  const kept = nearestToRoot(graph, ids);
-  const boxes = [...members]
-    .filter(([id]) => kept.has(id))
-    .map(([id, nodes]) => {
-      const group = coverOf[nodes[0]];
-      return group === null ? nodeBox(graph, id, nodes[0]) : groupBox(graph, id, group, nodes);
+  constructor(
+    readonly tree: Tree,
+    isOpen: (group: number) => boolean
+  ) {
+    const { nodes, failure } = tree.graph;
+    this._coverGroups(isOpen);
+    this._homes = nodes.map(() => []);
+    const shown = new Set<Box>();
+    const links = new Map<string, Link>();
+    const isState = (i: number) => nodes[i].kind === 'parameter' || nodes[i].kind === 'buffer';
+    nodes.forEach((node, i) => {
+      if (isState(i) && tree.used[i]) {
+        return;
+      }
+      const box = this._place(i, node.group);
+      for (const input of node.inputs) {
+        // A tied weight is drawn at each use. A link from its first would look like a path for data.
+        const from = isState(input) ? this._place(input, node.group) : this._homes[input][0];
+        shown.add(from);
+        const key = `${from.id} ${box.id}`;
+        // Of the links between two boxes, the one that a gradient takes says most.
+        if (from !== box && (!links.has(key) || (nodes[input].tracked && node.tracked))) {
+          links.set(key, { from: from.id, to: box.id, node: input, user: i });
+        }
+      }
+      shown.add(box);
     });
-
-  const links = new Map<string, Link>();
-  graph.nodes.forEach(({ inputs }, i) => {
-    for (const node of inputs) {
-      const [from, to] = [ids[node], ids[i]];
-      if (from !== to && kept.has(from) && kept.has(to)) {
-        links.set(`${from} ${to}`, { from, to, node });
-      }
-    }
-  });
-
-  const frames = new Set<number>();
-  for (const box of boxes) {
-    for (let group = box.parent; group !== null; group = graph.groups[group].parent) {
-      frames.add(group);
-    }
-  }
-  const leftOut = members.size - boxes.length;
-  return { boxes, links: [...links.values()], frames: [...frames].sort((a, b) => a - b), leftOut };
-}
-
-/** A name without the part that the frame around it already shows. */
-export function localName(graph: Graph, name: string, frame: number | null): string {
-  const prefix = frame === null ? '' : graph.groups[frame].name;
-  const inside = prefix && name.startsWith(prefix) && /^[.[]/.test(name.slice(prefix.length));
-  return shorten(inside ? name.slice(prefix.length).replace(/^\./, '') : name, 28);
-}
-
-function nearestToRoot(graph: Graph, ids: string[]): Set<string> {
-  const kept = new Set<string>();
-  for (let i = ids.length - 1; i >= 0 && kept.size < MAX_BOXES; i--) {
-    if (graph.nodes[i].kind === 'op' || i === ids.length - 1) {
-      kept.add(ids[i]);
-      for (const input of graph.nodes[i].inputs.slice(0, MAX_BOXES - kept.size)) {
-        kept.add(ids[input]);
+    [this.boxes, this.links] = [[...shown], [...links.values()]];
+    for (const box of this.boxes) {
+      const output = tree.outputOf(box.target);
+      if (output >= 0 && output !== failure?.node) {
+        box.shape = shapeText(nodes[output]);
+        box.variable = nodes[output].variable === box.name ? '' : shorten(nodes[output].variable, 12);
       }
     }
   }
-  return kept;
-}
 
-/** A module made of modules is worth seeing inside; one made of ops is best known by its name. */
-function openGroups(graph: Graph, choices: Map<string, boolean>): boolean[] {
-  const { groups, nodes } = graph;
-  const contents = groups.map(() => 0);
-  const holdsGroups = groups.map(() => false);
-  const depths: number[] = [];
-  let boxes = 0;
-  for (const parent of [...groups.map(group => group.parent), ...nodes.map(node => node.group)]) {
-    if (parent === null) {
-      boxes++;
-    } else {
-      contents[parent]++;
-    }
-  }
-  for (const { parent } of groups) {
-    depths.push(parent === null ? 0 : depths[parent] + 1);
-    if (parent !== null) {
-      holdsGroups[parent] = true;
-    }
+  /** The boxes that are, or hide, the target. None for an open group. */
+  holding(target: Target): Box[] {
+    return target.groups
+      ? target.groups.flatMap(group => this._covers[group] ?? [])
+      : this._homes[target.node];
   }
 
-  // A whole level opens or none of it does, so that twin blocks look alike.
-  let levels = 0;
-  for (; depths.includes(levels); levels++) {
-    boxes += contents.reduce((sum, n, i) => sum + (depths[i] === levels && holdsGroups[i] ? n - 1 : 0), 0);
-    if (levels > 0 && boxes > COMFORTABLE_BOXES) {
-      break;
+  title(group: number): string {
+    const { name, parent } = this.tree.graph.groups[group];
+    return this.tree.localName(name, parent);
+  }
+
+  private _coverGroups(isOpen: (group: number) => boolean): void {
+    const stacks = new Map<number | null, Box>();
+    const made: Box[] = [];
+    this.tree.graph.groups.forEach(({ parent, series, kind, role }, i) => {
+      let box = parent === null ? null : this._covers[parent];
+      if (!box && isOpen(i)) {
+        this.frames.push(i);
+        stacks.delete(series);
+      } else if (!box) {
+        box = stacks.get(series) ?? null;
+        if (!box) {
+          box = {
+            ...BLANK,
+            id: `g${i}`,
+            kind: role === 'data' ? 'input' : role === 'function' ? 'op' : 'layer',
+            target: { groups: [] },
+            detail: kind,
+            parent
+          };
+          made.push(box);
+        }
+        box.target.groups!.push(i);
+        if (series !== null) {
+          stacks.set(series, box);
+        }
+      }
+      this._covers.push(box);
+    });
+    for (const box of made) {
+      const groups = box.target.groups!;
+      box.name = shorten(formatRange(this.title(groups[0]), this.title(groups.at(-1)!)), 28);
+      box.detail = box.detail === box.name ? '' : clip(box.detail, 20);
+      if (groups.length > 1) {
+        box.kind = 'stack';
+        box.detail = `${box.detail} ×${formatCount(groups.length)}`.trim();
+      }
     }
   }
-  return groups.map(({ name }, i) => choices.get(name) ?? (holdsGroups[i] && depths[i] < levels));
+
+  private _place(position: number, group: number | null): Box {
+    const node = this.tree.graph.nodes[position];
+    const homes = this._homes[position];
+    let box =
+      (group === null ? null : this._covers[group]) ??
+      homes.findLast(each => each.target.node === position && each.parent === group);
+    if (!box) {
+      const name = shorten(this.tree.localName(node.name, group) || node.kind, 28);
+      const detail = node.kind === 'parameter' && !node.tracked ? 'frozen' : '';
+      box = {
+        ...BLANK,
+        id: `n${position}.${group}`,
+        kind: node.kind,
+        target: { node: position },
+        name,
+        detail,
+        parent: group
+      };
+    }
+    box.learns ||= node.kind === 'parameter' && node.tracked;
+    if (homes.at(-1) !== box) {
+      homes.push(box);
+    }
+    return box;
+  }
 }
 
-function nodeBox(graph: Graph, id: string, position: number): Box {
-  const node = graph.nodes[position];
-  const name = node.name || node.kind;
-  const shape = formatShape(node.shape);
-  return {
-    id,
-    kind: node.kind,
-    name: localName(graph, name, node.group),
-    detail: node.kind === 'input' ? node.dtype : '',
-    shape,
-    tooltip: [name, `${node.dtype}, ${shape}`, ...sourceLines(graph, node.source)].join('\n'),
-    group: null,
-    parent: node.group,
-    learns: node.kind === 'parameter'
-  };
-}
+const BLANK = { name: '', variable: '', shape: '', learns: false };
 
-function groupBox(graph: Graph, id: string, position: number, members: number[]): Box {
-  const group = graph.groups[position];
-  const nodes = members.map(i => graph.nodes[i]);
-  const output = nodes[nodes.length - 1];
-  const parameters = nodes.filter(node => node.kind === 'parameter');
-  const size = parameters.reduce((sum, node) => sum + node.shape.reduce((a, b) => a * b, 1), 0);
-  const shape = formatShape(output.shape);
-  const tooltip = [
-    `${group.name}: ${group.kind}(${group.settings})`,
-    `gives ${output.dtype}, ${shape}`,
-    ...(size ? [`${formatCount(size)} parameters`] : []),
-    ...sourceLines(graph, group.source),
-    'Click to see inside'
-  ];
-  return {
-    id,
-    kind: 'layer',
-    name: localName(graph, group.name, group.parent),
-    detail: group.name === group.kind ? '' : shorten(group.kind, 22),
-    shape,
-    tooltip: tooltip.join('\n'),
-    group: position,
-    parent: group.parent,
-    learns: parameters.length > 0
-  };
-}
-
-function sourceLines(graph: Graph, source: number | null): string[] {
-  return source === null ? [] : [`${graph.sources[source].label}: ${graph.sources[source].text}`];
+function clip(text: string, limit: number): string {
+  const characters = [...text];
+  return characters.length > limit ? `${characters.slice(0, limit - 1).join('')}…` : text;
 }

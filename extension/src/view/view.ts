@@ -1,166 +1,319 @@
-import { html, section } from './dom';
-import { formatCount, formatNumber } from './format';
-import { GradientsView } from './gradients';
+import { describe, DetailsView } from './details';
+import { html } from './dom';
+import { explainEmptiness } from './empty';
+import { download } from './exporting';
+import { FlowView } from './flow';
 import { GraphView } from './graph';
+import { Header } from './header';
 import { ExportFormat, Host, Inspector, Place, Pointer, Tab } from './host';
+import { KernelsView } from './kernels';
 import { LossView } from './loss';
-import { VERSION } from './protocol';
-import { Run, Runs } from './runs';
+import { targetsOf } from './marks';
+import { Kernel, Layer, WireSample } from './protocol';
+import { Run, Runs, Sample } from './runs';
+import { Tabs } from './tabs';
+import { Target, Tree } from './tree';
 
-const EXAMPLE = `import nbdl as torch
-
-w = torch.randn(3, requires_grad=True)
-(w * w).sum().backward()`;
+/** From this many pixels on, the graph stays in sight beside the other tabs. */
+const WIDE = 680;
 
 /** Draws a kernel's runs into `root`. It needs a DOM and the style sheet, and nothing of JupyterLab. */
 export class View implements Inspector {
-  private readonly _picker = html('select', 'nbdl-picker');
-  private readonly _status = html('span', 'nbdl-status');
-  private readonly _graph = new GraphView();
-  private readonly _gradients = new GradientsView();
-  private readonly _loss = new LossView();
-  private readonly _header = html('header', 'nbdl-header', this._picker, this._status);
-  private readonly _body = html(
-    'div',
-    'nbdl-body',
-    this._header,
-    this._graph.root,
-    this._gradients.root,
-    this._loss.root
-  );
-  private readonly _empty = html('div', 'nbdl-empty');
-  private _runs: Runs | null = null;
-  private _listed: Run[] = [];
+  readonly root: HTMLElement;
 
-  readonly root = html('div', 'nbdl-view', this._empty, this._body);
+  private readonly _header = new Header(id => this._change(() => this._runs?.choose(id)));
+  private readonly _tabs = new Tabs(() => this.show(this._runs));
+  private readonly _flow = new FlowView((layer, step) => this._chooseLayer(layer, step));
+  private readonly _loss = new LossView(step => this._change(() => (this._run!.step = step)));
+  private readonly _kernels = new KernelsView(
+    nodes => this._graph.light('lit', targetsOf(nodes), true),
+    () => void this._toggleKernels()
+  );
+  private readonly _graph: GraphView = new GraphView({
+    select: (target, how) => this._select(target, how),
+    kernels: () => void this._toggleKernels(),
+    export: format => void this.export(format).catch(console.warn)
+  });
+  private readonly _details: DetailsView;
+  private readonly _pages = html('div', 'nbdl-pages', this._flow.root);
+  private readonly _empty = html('div', 'nbdl-empty');
+  private readonly _observer = new ResizeObserver(() => this.show(this._runs));
+  private readonly _fetched = new WeakSet<Sample>();
+  private _explained: unknown[] = [];
+  private _runs: Runs | null = null;
+  private _run: Run | null = null;
+  private _tree: Tree | null = null;
+  private _selected: Target | null = null;
+  private _place: Place | null = null;
 
   constructor(readonly host: Host = {}) {
-    this._picker.setAttribute('aria-label', 'The backward() call to show');
-    this._picker.addEventListener('change', () => {
-      this._runs?.choose(Number(this._picker.value));
-      this.show(this._runs);
-    });
+    this._details = new DetailsView(host, target => (target ? this._graph.goTo(target) : this._select(null)));
+    const drawers = html('div', 'nbdl-drawers', this._kernels.root, this._details.root);
+    const parts = [
+      this._header.root,
+      this._tabs.root,
+      this._graph.root,
+      this._pages,
+      this._empty,
+      drawers,
+      this._loss.root
+    ];
+    this.root = html('div', 'nbdl-view', ...parts);
+    this._tabs.add('graph', 'Graph', this._graph.root);
+    this._tabs.add('flow', 'Gradient flow', this._flow.root);
+    this._observer.observe(this.root);
     this.show(null);
-  }
-
-  /** `runs` is null when there is no notebook to follow. */
-  show(runs: Runs | null): void {
-    this._runs = runs;
-    const run = runs?.shown ?? null;
-    this._body.hidden = run === null;
-    this._empty.hidden = run !== null;
-    if (!runs || !run) {
-      this._empty.replaceChildren(...explainEmptiness(runs));
-      return;
-    }
-    this._showHeader(runs.all, run);
-    this._graph.show(run);
-    this._gradients.show(run);
-    this._loss.show(run);
   }
 
   get hasGraph(): boolean {
     return Boolean(this._runs?.shown?.graph);
   }
 
+  /** `runs` is null when there is no notebook to follow. */
+  show(runs: Runs | null): void {
+    const run = runs?.shown ?? null;
+    const fresh = run !== this._run;
+    [this._runs, this._run] = [runs, run];
+    this._detectTheme();
+    this._arrange();
+    if (!runs || !run) {
+      this._tree = null;
+      this._select(null);
+      return;
+    }
+    const before = this._tree;
+    if (run.graph !== (before?.graph ?? null)) {
+      this._tree = run.graph && new Tree(run.graph);
+    }
+    this._header.show(runs.all, run);
+    this._graph.toolbar.kernels.hidden = !run.compiled || !this.host.request;
+    if (this._tree !== before && !this._kernels.root.hidden) {
+      void this._toggleKernels();
+    }
+    this._loss.show(run);
+    this._graph.show(run, this._tree, runs.opened);
+    if (this._tree !== before) {
+      const kept = fresh ? null : this._twinOf(this._selected, before);
+      this._graph.light('lit', this._place ? (this._tree?.at(this._place) ?? []) : []);
+      this._select(kept);
+    }
+    this._flow.show(run);
+    this._details.show(run, this._tree, this._selected);
+    void this._fetchSample(run);
+  }
+
   addTab(id: string, label: string, content: HTMLElement): Tab {
-    const count = html('span', '');
-    const part = section(`nbdl-${id}`, label, count, content);
-    part.hidden = true;
-    this.root.prepend(part);
-    return {
-      setCount: n => {
-        count.textContent = String(n);
-        part.hidden = n === 0;
-      },
-      open: () => this.openTab(id)
-    };
+    this._pages.append(content);
+    const tab = this._tabs.add(id, label, content);
+    this._arrange();
+    return tab;
   }
 
   openTab(id: string): void {
-    this.root.querySelector(`.nbdl-${id}`)?.scrollIntoView();
+    this._tabs.open(id);
   }
 
   highlight(place: Place | null): void {
-    this.root.dataset.line = place ? String(place.line) : '';
+    this._place = place;
+    const targets = place ? (this._tree?.at(place) ?? []) : [];
+    // A click on a node moves the cursor to its line, whose first node may be far away.
+    const source = this._selected && this._tree?.sourceOf(this._selected);
+    this._graph.light('lit', targets, source?.cell !== place?.cell || source?.line !== place?.line);
   }
 
-  selectFinding(finding: Pointer | null): boolean {
-    this.highlight(finding?.sites[0] ?? null);
-    return false;
+  selectFinding(finding: Pointer | null, inAnyRun = false): boolean {
+    const find = (tree: Tree) =>
+      [...(finding?.sites ?? []), ...(finding?.path ?? [])].map(place => tree.at(place));
+    const others = this._runs?.all.toReversed().filter(run => run !== this._run) ?? [];
+    if (finding && inAnyRun && !(this._tree && find(this._tree).flat().length)) {
+      const other = others.find(run => run.graph && find(new Tree(run.graph)).flat().length);
+      if (other) {
+        this._change(() => this._runs!.choose(other.id));
+      }
+    }
+    const found = this._tree ? find(this._tree).filter(targets => targets.length) : [];
+    // The later sites are the calls around the first, or other suspects, and would light up whole models.
+    const targets = finding?.path?.length ? found.flat().filter(target => !target.groups) : (found[0] ?? []);
+    if (found.length) {
+      this._graph.reveal(found[0][0]);
+    }
+    this._graph.light('pointed', [...(found[0] ?? []), ...targets]);
+    return found.length > 0;
   }
 
-  export(format: ExportFormat): Promise<void> {
-    return Promise.reject(new Error(`This graph cannot be saved as ${format}`));
+  async export(format: ExportFormat): Promise<void> {
+    this.show(this._runs);
+    if (!this._run || !this._graph.drawing) {
+      throw new Error('There is no graph to export yet.');
+    }
+    await download(format, this._run, this._graph.drawing);
   }
 
   fit(): void {
-    this.openTab('graph');
+    this._revealGraph();
+    this._graph.viewport.fit();
   }
 
   focusSearch(): void {
-    this._picker.focus();
+    this._revealGraph();
+    this._graph.toolbar.search.focus();
   }
 
-  dispose(): void {
-    this.root.remove();
+  /** Select what has this name, as a search's first exact match. */
+  selectNamed(name: string | null): void {
+    const { nodes, groups } = this._tree?.graph ?? { nodes: [], groups: [] };
+    const [group, node] = [groups, nodes].map(all => all.findIndex(each => each.name === name));
+    if (group < 0 && node < 0) {
+      this._select(null);
+    } else if (!this._selected || describe(this._tree!, this._selected).name !== name) {
+      this._graph.goTo(group < 0 ? { node } : { groups: [group] });
+    }
   }
 
   restyle(): void {
+    this.show(this._runs);
     this._loss.restyle();
   }
 
-  private _showHeader(all: Run[], run: Run): void {
-    // Touching the options on every message would close the list while the user is choosing.
-    if (all.length !== this._listed.length || all.some((each, i) => each !== this._listed[i])) {
-      this._listed = all;
-      const options = all.map(each => new Option(each.title, String(each.id)));
-      this._picker.replaceChildren(...options);
-    }
-    if (this._picker.value !== String(run.id)) {
-      this._picker.value = String(run.id);
-    }
-    this._picker.title = run.source?.text ?? '';
+  dispose(): void {
+    this._observer.disconnect();
+    this._graph.viewport.dispose();
+    this._loss.dispose();
+    this.root.remove();
+  }
 
-    const steps = `${formatCount(run.passes)} ${run.passes === 1 ? 'step' : 'steps'}`;
-    const rate = run.rate === null ? '' : ` · ${(run.rate < 10 ? formatNumber : formatCount)(run.rate)}/s`;
-    this._status.textContent = steps + rate;
-    this._status.title = run.live ? 'The cell is running' : 'The cell has ended';
-    this._status.dataset.live = String(run.live);
+  private _change(action: () => unknown): void {
+    action();
+    this.show(this._runs);
   }
-}
 
-function explainEmptiness(runs: Runs | null): HTMLElement[] {
-  if (runs === null) {
-    return [
-      html('h3', '', 'No notebook is open'),
-      html(
-        'p',
-        '',
-        'This panel draws the graph, the gradients and the loss of a notebook that trains with nbdl.'
-      )
-    ];
+  private _revealGraph(): void {
+    if (this._graph.root.hidden) {
+      this.openTab('graph');
+    }
   }
-  if (runs.foreignVersion !== null) {
-    return [
-      html('h3', '', 'The kernel has another version of nbdl'),
-      html(
-        'p',
-        '',
-        `It sends messages of version ${runs.foreignVersion}, and this panel reads version ${VERSION}.`
-      ),
-      html('p', '', 'Install the same nbdl for the kernel and for JupyterLab, and restart both.')
-    ];
+
+  /** By the paper's colour, since each kind of host announces its theme in another way. */
+  private _detectTheme(): void {
+    const [red, green, blue] =
+      getComputedStyle(this.root)
+        .backgroundColor.match(/[\d.]+/g)
+        ?.map(Number) ?? [];
+    this.root.dataset.theme = red + green + blue < 384 ? 'dark' : 'light';
   }
-  return [
-    html('h3', '', 'Nothing has trained yet'),
-    html(
-      'p',
-      '',
-      'When a cell calls ',
-      html('code', '', 'backward()'),
-      ', its graph, gradients and loss appear here as it runs. Try:'
-    ),
-    html('pre', '', EXAMPLE)
-  ];
+
+  private _arrange(): void {
+    const run = this._run;
+    const wide = this.root.offsetWidth
+      ? this.root.offsetWidth >= WIDE
+      : this.root.classList.contains('nbdl-wide');
+    const own: Record<string, boolean> = { graph: !wide, flow: Boolean(run?.latest) };
+    const offered = [...this._tabs.entries]
+      .filter(([id, { count }]) => (run ? (own[id] ?? true) : count > 0))
+      .map(([id]) => id);
+    const open = offered.includes(this._tabs.current) ? this._tabs.current : offered.at(0);
+    this._tabs.show(offered.join() === 'graph' ? [] : offered, open);
+    this._tabs.entries.forEach(({ content }, id) => (content.hidden = id !== open));
+    this._graph.root.hidden = !run || (!wide && open !== 'graph');
+    this._pages.hidden = open === undefined || open === 'graph';
+    this._header.root.hidden = !run;
+    this._loss.root.hidden ||= !run;
+    this._empty.hidden = Boolean(run) || open !== undefined;
+    this.root.classList.toggle('nbdl-wide', wide && Boolean(run));
+    this.root.dataset.tab = open ?? '';
+
+    const state = [this._runs === null, this._runs?.foreignVersion];
+    if (!run && state.some((each, i) => each !== this._explained[i])) {
+      this._explained = state;
+      this._empty.replaceChildren(...explainEmptiness(this._runs));
+    }
+  }
+
+  private _select(target: Target | null, how?: 'click' | 'enter'): void {
+    const changed = target !== this._selected;
+    this._selected = target;
+    this._graph.viewport.hold(target !== null || !this._kernels.root.hidden);
+    this._graph.light('selected', target ? [target] : []);
+    if (this._run) {
+      this._details.show(this._run, this._tree, target);
+    } else {
+      this._details.root.hidden = this._kernels.root.hidden = true;
+    }
+    const selected = target && describe(this._tree!, target);
+    if (changed) {
+      this.host.selected?.(selected);
+    }
+    if (how && selected?.source) {
+      this.host.jump?.(selected.source, how === 'enter');
+    }
+    if (how === 'click') {
+      // The details may now cover it. A double click's second half has to land first.
+      setTimeout(() => target === this._selected && this._graph.light('selected', [target!], true), 350);
+    }
+  }
+
+  /** The same thing in the graph that has replaced `before`, as when a batch has another size. */
+  private _twinOf(target: Target | null, before: Tree | null): Target | null {
+    if (!target || !before || !this._tree) {
+      return null;
+    }
+    if (target.groups) {
+      const group = this._tree.keys.indexOf(before.keys[target.groups[0]]);
+      return group < 0 ? null : { groups: [group] };
+    }
+    return this._tree.graph.nodes[target.node]?.name === before.graph.nodes[target.node].name ? target : null;
+  }
+
+  private _chooseLayer(layer: Layer, step: number | null): void {
+    const group = this._tree!.graph.groups.findIndex(each => each.name === layer.name);
+    this._graph.goTo(group < 0 ? { node: layer.parameters[0] } : { groups: [group] });
+    if (step !== null) {
+      this._change(() => (this._run!.step = step === this._run!.latest?.step ? null : step));
+    }
+  }
+
+  private async _toggleKernels(): Promise<void> {
+    const [run, tree, panel] = [this._run, this._tree, this._kernels.root];
+    panel.hidden = !panel.hidden;
+    this._graph.toolbar.kernels.setAttribute('aria-pressed', String(!panel.hidden));
+    this._graph.kernels = null;
+    this._graph.light('lit', []);
+    if (!panel.hidden && run && tree) {
+      this._kernels.say('Asking the kernel…');
+      try {
+        const kernels = (await this.host.request!('kernels', {
+          run: run.id,
+          revision: run.revision
+        })) as Kernel[];
+        if (!panel.hidden && tree === this._tree) {
+          this._graph.kernels = kernels;
+          this._kernels.show(kernels, tree);
+        }
+      } catch (error) {
+        this._kernels.say(
+          `The kernel gave no times: ${error instanceof Error ? error.message : String(error)}`
+        );
+      }
+    }
+    this._graph.repaint();
+  }
+
+  /** The gradients of the nodes at a step that this page was not there for, or has forgotten. */
+  private async _fetchSample(run: Run): Promise<void> {
+    const { sample, revision } = run;
+    if (!sample || sample.nodes || !this.host.request || this._fetched.has(sample)) {
+      return;
+    }
+    this._fetched.add(sample);
+    const args = { run: run.id, revision, step: sample.step };
+    const answer = (await this.host.request('sample', args).catch(() => null)) as WireSample | null;
+    if (answer?.nodes && revision === run.revision) {
+      this._change(() =>
+        run.addSamples(
+          [answer],
+          run.samples.map(each => each.step)
+        )
+      );
+    }
+  }
 }

@@ -1,0 +1,117 @@
+"""Sizes and statistics of arrays, with functions that NumPy and CuPy share."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nbdl.diagnose.graph import Statistics, number
+
+BINS = 32
+_SAFE_SQUARES = 1e-25, 1e30
+"""Outside these a float32 sum of squares may have lost its terms, or overflowed."""
+
+
+def _flat(array: Any) -> Any:
+    """In one dimension, and in a dtype that can be squared and summed."""
+    flat = array.ravel() if array.flags.c_contiguous or not array.flags.f_contiguous else array.T.ravel()
+    if flat.dtype.kind == "c":
+        return abs(flat)
+    return flat if flat.dtype.kind == "f" and flat.dtype.itemsize >= 4 else flat.astype(np.float64)
+
+
+def _squares(flat: Any) -> float:
+    # `dot` would wake BLAS's threads, which then spin on the cores of the compiled step.
+    return float(np.einsum("i,i", flat, flat))
+
+
+def norm(array: Any) -> float:
+    flat = _flat(array)
+    squares = _squares(flat)
+    if _SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] or not flat.size:
+        return math.sqrt(squares)
+    largest = float(abs(flat).max())
+    if largest == 0 or not math.isfinite(largest):
+        return largest
+    return largest * math.sqrt(_squares(flat.astype(np.float64) / largest))
+
+
+def brokenness(array: Any) -> str:
+    """ "NaN", "inf", or "" if every element is finite."""
+    size = norm(array)
+    return "" if math.isfinite(size) else "NaN" if math.isnan(size) else "inf"
+
+
+class Digest:
+    """What is needed of an array to describe it later: a small one itself, and a few numbers of a large one.
+
+    Most nodes are never clicked, so the small arrays of a graph of 20,000 ops cost only a copy.
+    """
+
+    __slots__ = ("_elements", "_totals")
+
+    def __init__(self, array: Any, most: int) -> None:
+        self._totals: Statistics | None = None
+        if array.size <= most:
+            self._elements = array.copy()
+            return
+        flat = _flat(array)
+        self._totals = _totals(flat)
+        # Steps of the golden ratio fall evenly on rows and columns alike, as no fixed stride does.
+        step = int(flat.size * 0.6180339887) | 1
+        while math.gcd(step, flat.size) > 1:
+            step += 2
+        self._elements = flat[np.arange(most) * step % flat.size]
+
+    def statistics(self) -> Statistics:
+        elements = self._elements.get() if hasattr(self._elements, "get") else self._elements
+        flat = _flat(elements).astype(np.float64)
+        with np.errstate(all="ignore"):
+            found = (self._totals or _totals(flat)).copy()
+            if found["min"] is not None and found["max"] is not None:
+                low, high = float(found["min"]), float(found["max"])
+                # Halved, since the span of two finite numbers can overflow.
+                places = (flat[np.isfinite(flat)] / 2 - low / 2) / (high / 2 - low / 2 or 1) * BINS
+                bins = np.clip(places, 0, BINS - 1).astype(int)
+                found["histogram"] = np.bincount(bins, minlength=BINS if high > low else 1).tolist()
+        for key in "mean", "std", "min", "max":
+            value = found[key]
+            found[key] = None if value is None else number(float(value))
+        return found
+
+
+def _totals(flat: Any) -> Statistics:
+    found = Statistics(
+        count=int(flat.size),
+        mean=None,
+        std=None,
+        min=None,
+        max=None,
+        zeros=0,
+        nans=0,
+        infinities=0,
+        histogram=[],
+    )
+    if not flat.size:
+        return found
+    low, high = float(flat.min()), float(flat.max())
+    if not math.isfinite(low) or not math.isfinite(high):
+        found["nans"] = int(np.isnan(flat).sum())
+        flat = flat[np.isfinite(flat)]
+        found["infinities"] = found["count"] - found["nans"] - int(flat.size)
+        if not flat.size:
+            return found
+        low, high = float(flat.min()), float(flat.max())
+    largest = max(-low, high)
+    scale = 1.0 if largest == 0 or 1e-12 < largest < 1e12 else largest
+    scaled = flat if scale == 1 else flat.astype(np.float64) / scale
+    mean = float(scaled.sum()) / flat.size
+    variance = _squares(scaled) / flat.size - mean * mean
+    if variance < 0.1 * mean * mean:  # the difference has cancelled
+        variance = _squares(scaled - mean) / flat.size
+    found["mean"], found["std"] = mean * scale, math.sqrt(variance) * scale
+    found["min"], found["max"] = low, high
+    found["zeros"] = int(np.count_nonzero(flat == 0)) if low <= 0 <= high else 0
+    return found
