@@ -58,11 +58,12 @@ if _typing.TYPE_CHECKING:
         vision,
     )
     from nbdl.aliasing import alias
-    from nbdl.amp import GradScaler, autocast, is_autocast_enabled
+    from nbdl.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from nbdl.compiler.compiled import compile
     from nbdl.compiler.explain import explain
     from nbdl.compiler.hybrid import hybrid
     from nbdl.compiler.threads import get_num_threads, set_num_threads
+    from nbdl.cuda import OutOfMemoryError
     from nbdl.diagnose.snapshot.public import Graph, graph
     from nbdl.diagnose.watching import watch
     from nbdl.diagnose.why import why
@@ -101,6 +102,7 @@ _FROM_FUNCTIONAL = (
 )  # fmt: skip
 _FROM_ELSEWHERE |= {"watch": "diagnose.watching", "why": "diagnose.why"}
 _FROM_ELSEWHERE |= dict.fromkeys(_FROM_FUNCTIONAL, "nn.functional")
+_FROM_ELSEWHERE |= {"get_autocast_dtype": "amp", "OutOfMemoryError": "cuda"}
 _FROM_ELSEWHERE["Run"] = "runs"
 _FROM_ELSEWHERE |= {"Graph": "diagnose.snapshot.public", "graph": "diagnose.snapshot.public"}
 _FROM_ELSEWHERE["inspect"] = "notebook.widget"  # not in `__all__`: a star import would hide Python's module
@@ -109,6 +111,7 @@ __all__ = [
     "FallbackWarning",
     "GradScaler",
     "Graph",
+    "OutOfMemoryError",
     "Run",
     "accelerator",
     "alias",
@@ -127,6 +130,7 @@ __all__ = [
     "distributions",
     "explain",
     "float16",
+    "get_autocast_dtype",
     "get_default_device",
     "get_float32_matmul_precision",
     "get_num_threads",

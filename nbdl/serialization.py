@@ -9,9 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-import numpy as np
-
-from nbdl.base.devices import check_device
+from nbdl.base import devices, gpu
 from nbdl.base.errors import FallbackWarning, error, unsupported, warn
 from nbdl.core.deferred import refuse_replay
 from nbdl.core.tensors import wrap
@@ -76,8 +74,8 @@ def load(
         raise unsupported("load", name, value)
     if pickle_module not in (None, pickle):
         raise unsupported("load", "pickle_module", pickle_module)
-    if not callable(map_location) and not isinstance(map_location, Mapping):
-        check_device(map_location)
+    if map_location is not None and not callable(map_location) and not isinstance(map_location, Mapping):
+        devices.resolve(map_location)
     if mmap:
         warn("load: mmap=True has no effect, and the file is read into memory", FallbackWarning)
     source = _path_or_file("load", f, "read")
@@ -103,7 +101,7 @@ def load(
             raise error(
                 RuntimeError, f"{label}: it is damaged ({type(failure).__name__}: {reason})"
             ) from failure
-    _check_locations(blocks, map_location)
+    _place(blocks, map_location)
     return root
 
 
@@ -124,7 +122,7 @@ def _read(
     # A safetensors file starts with a length, which can look like any other format's mark.
     if head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= container.MOST_HEADER_BYTES:
         arrays, metadata = container.read(file, path)
-        return decode(arrays, metadata, weights_only), list(map(Block, arrays.values()))
+        return decode(arrays, metadata, weights_only)
     if head.startswith(b"PK"):
         return pytorch.read_zip(file, weights_only, encoding)
     if pytorch.LEGACY_MAGIC in head[:32]:
@@ -140,15 +138,34 @@ def _read(
     raise Unreadable(f"expected a file from nbdl.save, torch.save or safetensors; this starts {head[:16]!r}")
 
 
-def _check_locations(blocks: list[Block], map_location: Any) -> None:
-    """Everything is on the CPU by now, so what is left is to refuse a request for anywhere else."""
+def _asked_device(block: Block, map_location: Any) -> Any:
+    if isinstance(map_location, Mapping):
+        return map_location.get(block.location)
+    if not callable(map_location):
+        return map_location
+    storage = wrap(block.memory)
+    moved = map_location(storage, block.location)
+    if moved is not None and moved is not storage and not getattr(moved, "is_cuda", False):
+        raise unsupported("load", "map_location", "a function that returns another storage")
+    return None if moved is None else moved.device
+
+
+def _place(blocks: list[Block], map_location: Any) -> None:
+    """Everything is on the CPU by now. It goes where it is asked to, or else where it was saved from."""
+    absent = set()
     for block in blocks:
-        if isinstance(map_location, Mapping):
-            check_device(map_location.get(block.location))
-        elif callable(map_location):
-            storage = wrap(block.memory.view(np.uint8))
-            if (moved := map_location(storage, block.location)) is not None and moved is not storage:
-                raise unsupported("load", "map_location", "a function that returns another storage")
+        asked = _asked_device(block, map_location)
+        if asked is None and block.location != "cpu":
+            if block.location in [f"cuda:{index}" for index in range(gpu.count())]:
+                asked = block.location
+            else:
+                absent.add(block.location)
+        if asked is not None and (device := devices.resolve(asked)) is not devices.CPU:
+            block.move(device)
+    if absent:
+        saved = ", ".join(sorted(absent))
+        message = f"load: tensors saved from {saved}, which is not available here, are put on the CPU"
+        warn(f"{message}; choose their device with map_location", FallbackWarning)
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:

@@ -103,6 +103,7 @@ def assert_close(
             continue
         a, b = _as_tensors(first, second, allow_subclasses)
         facts = [("shape", a.shape, b.shape), *[("dtype", a.dtype, b.dtype)] * check_dtype]
+        facts += [("device", a.device, b.device)] * check_device
         facts += [("stride()", a.stride(), b.stride())] * check_stride
         fault = next(
             (

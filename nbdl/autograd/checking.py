@@ -52,7 +52,7 @@ def _analytical(out: Tensor, x: Tensor) -> np.ndarray:
     jacobian = np.zeros((out.numel(), x.numel()))
     for i, row in enumerate(jacobian if out.requires_grad else ()):
         # Not 1, which would pass a backward that forgets to multiply by the gradient that it is given.
-        seed = (core.arange(out.numel()) == i).reshape(out.shape) * -2.0
+        seed = (core.arange(out.numel(), device=out.device) == i).reshape(out.shape) * -2.0
         row[:] = _flat(grad(out, x, seed, retain_graph=True, materialize_grads=True)[0]) / -2
     return jacobian
 
@@ -166,7 +166,7 @@ def gradgradcheck(
     if grad_outputs is None:
         step = 2 if gen_non_contig_grad_outputs else 1
         grad_outputs = [
-            (core.rand(*out.shape, step, dtype=out.dtype) * 2 - 1)[..., 0].requires_grad_()
+            (core.rand(*out.shape, step, dtype=out.dtype, device=out.device) * 2 - 1)[..., 0].requires_grad_()
             for out in differentiable(*inputs)
         ]
     return gradcheck(

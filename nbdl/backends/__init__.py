@@ -1,4 +1,4 @@
-"""The flags of PyTorch's GPU libraries. They can be set and read, and as there, do nothing on the CPU."""
+"""The flags of PyTorch's GPU libraries. As there, they do nothing on the CPU."""
 
 from nbdl.backends import cuda, cudnn, mps
 

@@ -17,9 +17,11 @@ Place = tuple[RawSite | None, Scope | None]
 
 class Context:
     __slots__ = (
+        "autocast",
         "grad_enabled",
         "journal",
         "later",
+        "outer_autocasts",
         "quiet_pass",
         "quietly",
         "recorder",
@@ -31,6 +33,9 @@ class Context:
 
     def __init__(self) -> None:
         self.grad_enabled = True
+        self.autocast: np.dtype | None = None
+        """The dtype of products on a GPU, while autocast is on."""
+        self.outer_autocasts: list[np.dtype | None] = []
         self.scope: Scope | None = None
         self.recorder: Any = None
         """While this is set, ops go to it and compute nothing (see `nbdl.core.deferred`)."""

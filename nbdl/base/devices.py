@@ -98,12 +98,6 @@ def of_array(array: Any) -> device:
     return cuda(array.data.device_id) if array.__class__ is gpu.ndarray else CPU
 
 
-def check_device(given: str | device | None) -> None:
-    """For what exists on the CPU alone: refuse a `device=` argument that names anything else."""
-    if given is not None and resolve(given) is not CPU:
-        raise error(NotImplementedError, f"this is not supported on device '{given}'", "use device='cpu'")
-
-
 def need_gpu(name: str) -> None:
     """For a function that means nothing without a GPU."""
     if problem := gpu.problem():

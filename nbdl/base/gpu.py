@@ -1,6 +1,6 @@
 """Finding CuPy, a driver and a GPU, and moving arrays to and from them.
 
-This is the one module that loads CuPy. Others import it only after `load()` has succeeded.
+This is the one module that loads CuPy. Others import it only after `problem()` has found nothing missing.
 """
 
 from __future__ import annotations
@@ -80,8 +80,40 @@ def _search() -> Problem | None:
         module.cuda.nvrtc.getVersion()  # CuPy compiles even its simplest kernels on first use
     except Exception as failure:
         return Problem(f"CUDA's compiler library, NVRTC, does not load: {failure}", _INSTALL)
+    try:
+        module.cuda.cublas  # noqa: B018  (CuPy loads it when it is first named)
+    except ImportError as failure:
+        return Problem(f"cuBLAS does not load: {str(failure).splitlines()[0]}", _INSTALL)
     cupy, ndarray = module, module.ndarray
+    _watch_peaks()
     return None
+
+
+peaks: dict[int, tuple[int, int]] = {}
+"""For each GPU that has been used: the most bytes that CuPy's pool has had allocated, and reserved."""
+
+
+def note_usage(index: int) -> tuple[int, int]:
+    """The bytes allocated and reserved now on GPU `index`, which is the current one."""
+    pool = cupy.get_default_memory_pool()
+    now, most = (pool.used_bytes(), pool.total_bytes()), peaks.get(index, (-1, -1))
+    if now[0] > most[0] or now[1] > most[1]:
+        peaks[index] = max(now[0], most[0]), max(now[1], most[1])
+    return now
+
+
+def _watch_peaks() -> None:
+    """The pool keeps no peaks, but tells hooks of what this thread allocates."""
+
+    class Peaks(cupy.cuda.MemoryHook):
+        name = "nbdl's peaks"
+
+        def malloc_postprocess(self, device_id: int, **_: int) -> None:
+            note_usage(device_id)
+
+    peaks.clear()
+    with contextlib.suppress(KeyError):  # it is there already if nbdl has been imported anew
+        Peaks().__enter__()
 
 
 def problem() -> Problem | None:
@@ -119,6 +151,16 @@ def pinned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size).view(dtype).reshape(shape)
 
 
+def keep_until(event: Any, array: Any) -> None:
+    cupy.cuda.pinned_memory._add_to_watch_list(event, array)
+
+
+def end_of(array: Any) -> int:
+    """The address after the last byte of an array that is not empty, and has no negative stride."""
+    reach = sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True))
+    return array.data.ptr + reach + array.dtype.itemsize
+
+
 def bits(array: Any) -> Any:
     """The same memory as unsigned integers, which CuPy moves unchanged: it would fill -0.0 in as 0.0."""
     return array.view(f"u{array.dtype.itemsize}")
@@ -139,7 +181,7 @@ def download(array: Any, non_blocking: bool = False) -> np.ndarray:
         out = pinned_empty(array.shape, array.dtype)
         array.get(out=out, blocking=False)
         # Were `out` dropped early, its memory would be handed out again while the copy still writes to it.
-        cupy.cuda.pinned_memory._add_to_watch_list(cupy.cuda.get_current_stream().record(), out)
+        keep_until(cupy.cuda.get_current_stream().record(), out)
         return out
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from nbdl.cli import export, lab, ranks, run
+from nbdl.cli import export, info, lab, ranks, run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,12 +48,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     runner.add_argument("--record", metavar="FILE", help="keep the panel's view in FILE, such as run.nbdl")
     runner.add_argument("-n", dest="ranks", type=int, metavar="RANKS", help="run it in this many processes")
     runner.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    commands.add_parser("info", help="print the versions, and the GPUs or why there are none")
     exporter = export.add_command(commands)
     arguments, others = parser.parse_known_args(argv)
     if arguments.command == "export":
         if others:
             exporter.error(f"unexpected argument {others[0]!r}; to name the script, use -o SCRIPT")
         return export.export(arguments)
+    if arguments.command == "info":
+        parser.parse_args(argv)
+        print(info.report())
+        return 0
     if arguments.command == "run":
         script = arguments.script[arguments.script[:1] == ["--"] :]
         if others or not script:

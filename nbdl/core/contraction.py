@@ -13,6 +13,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from nbdl.base.errors import error
+from nbdl.core import casting
 from nbdl.core.arguments import keywords
 from nbdl.core.products import matmul
 from nbdl.core.promotion import expect_same_dtype
@@ -149,6 +150,7 @@ def _spelled(sublist: Sequence[Any]) -> str:
     return "".join("..." if each is ... else _LETTERS[each] for each in sublist)
 
 
+@casting.in_16_bits
 def einsum(*args: Any) -> Tensor:
     """`einsum("ij,jk->ik", a, b)`, or with sublists `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
     if len(args) < 2:
@@ -173,6 +175,7 @@ def einsum(*args: Any) -> Tensor:
 
 
 @keywords
+@casting.in_16_bits
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums of products over the last `dims` of `a` and the first of `b`, or over two lists of dimensions."""
     shapes = expect_tensor("tensordot", a)._data.shape, expect_tensor("tensordot", b)._data.shape

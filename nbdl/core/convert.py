@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from typing import Any
 
 import numpy as np
@@ -144,6 +145,26 @@ def pin_memory(self: Tensor, device: Any = None) -> Tensor:
     pinned = wrap(gpu.pinned_empty(self._data.shape, self._data.dtype))
     pinned._storage.exports = [None]  # a GPU may be reading it, so a write must not be put off
     return pinned.copy_(self)
+
+
+class _InUse:
+    """Dies with a storage, and then keeps its memory out of the pool until a stream has caught up."""
+
+    def __init__(self, array: Any, stream: Any) -> None:
+        self._array, self._stream = array, stream
+
+    def __del__(self, finalizing: Any = sys.is_finalizing) -> None:
+        if not finalizing() and self._array.__class__ is gpu.ndarray:
+            with gpu.on(self._stream.device.index):
+                gpu.keep_until(self._stream._stream.record(), self._array)
+
+
+@method
+def record_stream(self: Tensor, s: Any) -> None:
+    """Say that this tensor is used on a stream other than the one that it was made on."""
+    if not self.is_cuda:
+        raise error(NotImplementedError, "record_stream: expected a tensor on a GPU, got one on the CPU")
+    self._storage.exports = [*self._storage.exports, _InUse(self._array(), s)]  # type: ignore[list-item]
 
 
 # ---- Python numbers

@@ -165,12 +165,15 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
 def from_gpu_array(data: Any) -> Tensor:
     """A tensor that shares the memory of a CuPy array, or of anything with the CUDA array interface."""
     devices.resolve("cuda")
-    array = gpu.cupy.asarray(data)
+    return shared_on_gpu(data if isinstance(data, gpu.ndarray) else gpu.cupy.asarray(data))
+
+
+def shared_on_gpu(array: Any) -> Tensor:
     dtypes.from_numpy(array.dtype)
     if any(step < 0 or step % array.dtype.itemsize for step in array.strides):
         message = f"cannot share memory with negative or unaligned strides {array.strides}"
         raise error(ValueError, message, "pass array.copy()")
-    shared = wrap(array.view())
+    shared = wrap(array.view(type=gpu.ndarray))
     shared._storage.exports, shared._storage.made_at = [None], here()
     return shared
 

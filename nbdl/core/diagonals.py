@@ -95,7 +95,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
 
 def _offsets(name: str, input: Tensor) -> Tensor:
     rows, columns = expect_rank(name, input, 2)._data.shape[-2:]
-    return arange(columns) - arange(rows).unsqueeze(1)
+    return arange(columns, device=input.device) - arange(rows, device=input.device).unsqueeze(1)
 
 
 @of_tensor_

@@ -216,7 +216,8 @@ def _together(op: Op, inputs: Sequence[Tensor], positions: tuple[int, int]) -> l
     """A 0-d tensor on the CPU may meet others on a GPU. For its gradient to come back, it is moved there."""
     a, b = (inputs[i] for i in positions)
     for number, other in ((a, b), (b, a)):
-        if number.is_cpu and not number.ndim:
+        whole = number if number._base is None else number._base  # a number stays one when it is expanded
+        if number.is_cpu and not (number.ndim and whole.ndim):
             return [moving.move(each, other.device) if each is number else each for each in inputs]
     raise placing.apart(op.name, a, b) from None
 

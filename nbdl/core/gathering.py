@@ -61,7 +61,7 @@ def _grid(name: str, input: Tensor, dim: int, index: Tensor) -> Sequence[Tensor]
     return [
         checked(index, shape[d], d, False, RuntimeError)
         if d == dim
-        else arange(size).view(size, *[1] * (len(shape) - d - 1))
+        else arange(size, device=index.device).view(size, *[1] * (len(shape) - d - 1))
         for d, size in enumerate(picked)
     ]
 

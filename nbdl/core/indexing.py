@@ -12,6 +12,7 @@ import numpy as np
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.sites import here
+from nbdl.core import placing
 from nbdl.core.arguments import of_tensor
 from nbdl.core.arithmetic import fill_value
 from nbdl.core.creation import adopt, tensor
@@ -28,6 +29,11 @@ __all__ = ["argwhere", "index_put", "nonzero"]
 @of_tensor
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the elements that are not zero. It reads values, since they decide its shape."""
+    if input.is_cuda:
+        found = adopt(placing.direct(input.device, "argwhere", (input != 0)._array()))
+        if not as_tuple:
+            return found
+        return found.unbind(1) if input.ndim else (found.new_zeros(len(found)),)
     values = input._values()
     if as_tuple:
         return tuple(adopt(each.astype(INT64)) for each in np.nonzero(np.atleast_1d(values)))
@@ -54,14 +60,17 @@ def checked(index: Tensor, size: int, dim: int, from_end: bool, kind: type[Excep
 # ---- subscripts
 
 
-def _parse(item: Any) -> Any:
+def _parse(item: Any, device: Any) -> Any:
     """One part of a subscript as None, Ellipsis, a slice, an int or a tensor."""
     if item is None or item is Ellipsis or item.__class__ in (slice, int):
         return item
     if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
-        item = tensor(item.astype(INT64) if isinstance(item, np.ndarray) and item.dtype.kind == "u" else item)
+        unsigned = isinstance(item, np.ndarray) and item.dtype.kind == "u"
+        item = tensor(item.astype(INT64) if unsigned else item, device=device)  # type: ignore[union-attr]
         item = item if item.numel() or item._data.dtype.kind == "b" else item.long()
     if isinstance(item, Tensor):
+        if item.ndim and item._data.layout.device is not device and item.is_cpu:
+            item = item.to(device)  # as in PyTorch, positions may come from the CPU
         if item._data.dtype.kind == "u":
             return item.bool()
         if item.ndim or item._data.dtype.kind != "i":
@@ -101,7 +110,8 @@ def _basic(input: Tensor, subscript: Any) -> tuple[Tensor, list[tuple[int, int, 
     """The view that the ints, slices and Nones select, and each tensor with its dimension there and here."""
     if subscript.__class__ is not tuple and isinstance(subscript, tuple | list):
         subscript = tuple(subscript) if _stands_for_tuple(subscript) else subscript
-    items = [_parse(item) for item in subscript] if subscript.__class__ is tuple else [_parse(subscript)]
+    device = input._data.layout.device
+    items = [_parse(item, device) for item in (subscript if subscript.__class__ is tuple else (subscript,))]
     shape = input._data.shape
     spare = len(shape) - sum(map(_span, items))
     if spare < 0:
@@ -217,7 +227,7 @@ def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
 def _put(self: Tensor, subscript: Any, value: Any, accumulate: bool) -> None:
     view, tensors = _basic(self, subscript)
     if isinstance(value, list | tuple | np.ndarray):
-        value = tensor(value, dtype=self.dtype)
+        value = self.new_tensor(value)
     value = (
         convert(value, self._data.dtype)
         if isinstance(value, Tensor)
@@ -239,17 +249,22 @@ def _put(self: Tensor, subscript: Any, value: Any, accumulate: bool) -> None:
         value = value.expand([selected[d] for d in order]).permute(
             [order.index(d) for d in range(len(order))]
         )
+    for each in (*indices, value):
+        if each.device is not self.device and (each.ndim or each.is_cuda):
+            raise placing.apart("index_put", self, each)
     context = local.context
     if context.recorder is None and not (
         context.grad_enabled and (target.requires_grad or value.requires_grad)
     ):
         # Filling a few rows of a large buffer must not copy all of it.
         check_writable(self)
-        places, given = tuple(each._values() for each in indices), value._values().copy()
-        if accumulate:
-            context.quietly(np.add.at, target._values(), places, given)
+        places, given = tuple(each._array() for each in indices), value._array()
+        if self.is_cuda:
+            placing.direct(self.device, "scatter_into", target._array(), places, given, accumulate)
+        elif accumulate:
+            context.quietly(np.add.at, target._values(), places, given.copy())
         else:
-            target._values()[places] = given
+            target._values()[places] = given.copy()
         mark_written((self._storage,), here())
     else:
         overwrite(target, lambda old: apply(move.index_put, (old, value, *indices), (accumulate,)))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import devices, dtypes
+from nbdl.base import devices, dtypes, gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.core.creation import from_numpy
+from nbdl.core.creation import from_numpy, shared_on_gpu
 from nbdl.core.tensors import Tensor, expect_tensor, method
 
 __all__ = ["from_dlpack", "to_dlpack"]
@@ -36,6 +36,11 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
         raise error(
             RuntimeError, "Can't call numpy() on Tensor that requires grad", "use tensor.detach().numpy()"
         )
+    if self.is_cuda:
+        if force:
+            return self._values()
+        message = f"can't convert {self.device} device type tensor to numpy"
+        raise error(TypeError, message, "copy it to the CPU first, with tensor.cpu().numpy()")
     if context.recorder is not None:
         context.recorder.flush()  # the caller may write to what recorded ops have yet to read
     storage = self._storage
@@ -81,13 +86,42 @@ def __array_function__(
 
 # ---- DLPack
 
-_DLPACK_CPU = (1, 0)
+_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = (1, 0), 2, 3
+
+
+def exported(tensor: Tensor) -> Any:
+    """The CuPy array of a tensor, for code that may use its memory at any time from now on."""
+    if (recorder := local.context.recorder) is not None:
+        recorder.flush()
+    tensor._storage.exports = tensor._storage.exports or [None]
+    return tensor._array()
+
+
+def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
+    """By this CuPy and Numba share a tensor on a GPU. Others lack it, since that is how libraries ask."""
+    if not self.is_cuda:
+        raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
+    if self.requires_grad:
+        message = "Can't get __cuda_array_interface__ on a tensor that requires grad"
+        raise error(RuntimeError, message, "use tensor.detach()")
+    if self.dtype is dtypes.bfloat16:
+        raise error(TypeError, "the CUDA array interface has no bfloat16", "use DLPack, or .float()")
+    with gpu.on(self.device.index):
+        return exported(self).__cuda_array_interface__
+
+
+setattr(Tensor, "__cuda_array_interface__", property(_cuda_array_interface))  # noqa: B010
 
 
 @method
 def __dlpack__(self: Tensor, **options: Any) -> Any:
     if self.requires_grad:
         raise error(BufferError, "Can't export tensors that require gradient", "use tensor.detach()")
+    if self.is_cuda:
+        if options.get("copy") and options.get("dl_device") != _DLPACK_CPU:
+            self, options = self.clone(), {**options, "copy": None}  # CuPy copies only to the CPU
+        with gpu.on(self.device.index):
+            return exported(self).__dlpack__(**options)
     if self.dtype is dtypes.bfloat16:
         raise error(BufferError, "nbdl cannot export bfloat16 through DLPack", "convert it with .float()")
     if options.get("stream") == -1:  # asks for no synchronization, and the CPU needs none
@@ -97,7 +131,7 @@ def __dlpack__(self: Tensor, **options: Any) -> Any:
 
 @method
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU
+    return (_DLPACK_CUDA, self.device.index) if self.is_cuda else _DLPACK_CPU
 
 
 def to_dlpack(tensor: Tensor, /) -> Any:
@@ -117,15 +151,34 @@ class _Capsule:
 
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of another library's array, or of a DLPack capsule."""
-    devices.check_device(device)
+    where = None if device is None else devices.resolve(device)
+    shared = _shared(ext_tensor)
+    if where not in (None, shared.device):
+        if copy is False:
+            raise error(ValueError, f"from_dlpack: going from {shared.device} to {where} needs a copy")
+        return shared.to(where)
+    return shared.clone() if copy else shared
+
+
+def _shared(ext_tensor: Any) -> Tensor:
     source: Any = _Capsule(ext_tensor) if type(ext_tensor).__name__ == "PyCapsule" else ext_tensor
     if not hasattr(source, "__dlpack__"):
         got = type(source).__name__
         raise error(TypeError, f"from_dlpack: expected a capsule or an object with __dlpack__, got {got}")
-    array = np.from_dlpack(source)
+    kind, index = getattr(source, "__dlpack_device__", lambda: (None, None))()
+    if kind not in (None, _DLPACK_CPU[0], _DLPACK_PINNED):
+        with gpu.on(devices.resolve(f"cuda:{index}").index):
+            return shared_on_gpu(gpu.cupy.from_dlpack(source))
+    try:
+        array = np.from_dlpack(source)
+    except (RuntimeError, BufferError, ValueError):
+        # A bare capsule does not say where its memory is, and NumPy leaves one that it refuses unused.
+        if source is ext_tensor or gpu.problem():
+            raise
+        return shared_on_gpu(gpu.cupy.from_dlpack(ext_tensor))
     if source is not ext_tensor and "versioned" not in repr(ext_tensor):
         # The older capsule cannot say that it is read-only. NumPy assumes so, and PyTorch does not.
         owner = _Export(array, [])
         owner.__array_interface__["data"] = (array.ctypes.data, False)
         array = np.asarray(owner)
-    return from_numpy(array.copy() if copy else array)
+    return from_numpy(array)

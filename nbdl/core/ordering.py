@@ -149,7 +149,7 @@ def _quantile(name: str) -> Callable[..., Tensor]:
         shape, wide = input._data.shape, widened(input)
         if isinstance(q, Tensor):
             expect_same_dtype(name, input, q)
-        q = expect_rank(name, as_tensor(q, wide.dtype), 0, 1)
+        q = expect_rank(name, as_tensor(q, wide.dtype, device=input.device), 0, 1)
         q = apply(elementwise.check, (q, (q >= 0) & (q <= 1)), ((_not_a_share, name),))
         whole = dim is None or not shape
         values = sort(wide.reshape(-1) if whole else wide.movedim(dim, -1)).values
@@ -232,13 +232,15 @@ def _distinct(input: Tensor, dim: int | None, sorting: bool, inverse: bool, coun
     order = np.lexsort(rows.T[::-1]) if sorting and rows.size else np.arange(len(rows))
     rows, starts = rows[order], np.ones(len(rows), bool)
     starts[1:] = (rows[1:] != rows[:-1]).any(1)
-    found = [source.index_select(dim or 0, adopt(order[starts].astype(INT64)))]
+    found = [source.index_select(dim or 0, adopt(order[starts].astype(INT64), device=input.device))]
     if inverse:
         groups = np.empty(len(rows), INT64)
         groups[order] = np.cumsum(starts) - 1
-        found.append(adopt(groups.reshape(input.shape) if dim is None else groups))
+        found.append(adopt(groups.reshape(input.shape) if dim is None else groups, device=input.device))
     if counts:
-        found.append(adopt(np.diff(np.flatnonzero(starts), append=len(rows)).astype(INT64)))
+        found.append(
+            adopt(np.diff(np.flatnonzero(starts), append=len(rows)).astype(INT64), device=input.device)
+        )
     return tuple(found) if inverse or counts else found[0]
 
 

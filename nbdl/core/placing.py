@@ -113,6 +113,12 @@ def run(
     return allocating(index, quietly, kernels().run, op, arrays, attrs, index, gradients)
 
 
+def direct(device: devices.device, name: str, *arguments: Any) -> Any:
+    """Run a function of `nbdl.ops.gpu.moves` that is no op, since it writes in place or decides a shape."""
+    with gpu.on(device.index):
+        return allocating(device.index, getattr(kernels().moves, name), *arguments)
+
+
 def allocating(index: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`, with an error that says what fills GPU `index` if it is full."""
     try:

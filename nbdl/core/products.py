@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbdl.base.errors import error
+from nbdl.core import casting
 from nbdl.core.arguments import expect_rank, into, of_tensor, of_tensor_
 from nbdl.core.creation import tensor
 from nbdl.core.dispatch import apply
@@ -27,6 +28,8 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     """Over the last two dimensions. A 1-d operand is a row on the left, and a column on the right."""
     if out is not None:
         return into(out, matmul(input, other))
+    if casting.regions:
+        input, other = casting.lowered(input, other)
     expect_same_dtype("matmul", expect_kind("matmul", input, "iuf"), other)
     a, b = input._data.shape, other._data.shape
     if not a or not b:
@@ -116,27 +119,32 @@ def _blend(name: str, input: Tensor, product: Tensor, beta: float, alpha: float)
 
 
 @of_tensor_
+@casting.in_16_bits
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`. The other `add...` products follow it."""
     return _blend("addmm", input, _of_ranks("addmm", mat1, mat2, (2, 2)), beta, alpha)
 
 
 @of_tensor_
+@casting.in_16_bits
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return _blend("addmv", input, _of_ranks("addmv", mat, vec, (2, 1)), beta, alpha)
 
 
 @of_tensor_
+@casting.in_16_bits
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return _blend("addr", input, outer(vec1, vec2), beta, alpha)
 
 
 @of_tensor_
+@casting.in_16_bits
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return _blend("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
 @of_tensor_
+@casting.in_16_bits
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return _blend("addbmm", input, bmm(batch1, batch2).sum(0, dtype=batch1.dtype), beta, alpha)
 

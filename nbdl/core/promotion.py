@@ -9,6 +9,7 @@ import numpy as np
 
 from nbdl.base import dtypes
 from nbdl.base.errors import error
+from nbdl.core import casting
 from nbdl.core.creation import tensor
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.tensors import Tensor, expect_tensor
@@ -69,6 +70,8 @@ def promote(name: str, *operands: Any, floating: bool = False) -> list[Tensor]:
             if isinstance(second, Tensor) and second._data.dtype is dtype:
                 return [first, second]
     plain = [_plain(name, operand) for operand in operands]
+    if casting.regions and name in casting.IN_FLOAT32:
+        plain = list(map(casting.raised, plain))
     common = _common(plain)
     if floating and not common.is_floating_point:
         common = dtypes.default.floating
@@ -86,7 +89,7 @@ def promote(name: str, *operands: Any, floating: bool = False) -> list[Tensor]:
 def floated(name: str, input: Tensor) -> Tensor:
     """Integers become floats, as for `exp`."""
     if expect_tensor(name, input)._data.dtype.kind in dtypes.FLOATS:
-        return input
+        return casting.raised(input) if casting.regions and name in casting.IN_FLOAT32 else input
     return convert(input, dtypes.default.floating._numpy)
 
 

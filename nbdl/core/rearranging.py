@@ -83,7 +83,7 @@ def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
 def flip(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     flipped, turned = input, _distinct("flip", input, order if dims is None else (*order, dims))
     for dim in turned if input.ndim else ():
-        flipped = flipped.index_select(dim, arange(input.size(dim) - 1, -1, -1))
+        flipped = flipped.index_select(dim, arange(input.size(dim) - 1, -1, -1, device=input.device))
     return input.clone() if flipped is input else flipped
 
 
@@ -130,7 +130,7 @@ def tile(input: Tensor, *counts: Any, dims: Sequence[int] | None = None) -> Tens
     return input.repeat((1,) * (input.ndim - len(times)) + times)
 
 
-def _sources(repeats: Tensor, size: int) -> Tensor:
+def _sources(repeats: Tensor, size: int, device: Any) -> Tensor:
     """Which of `size` elements each repeated one is. It reads values, since they decide its shape."""
     counts = repeats._values()
     if counts.ndim > 1 or counts.size not in (1, size) or counts.dtype.kind != "i" or (counts < 0).any():
@@ -139,7 +139,7 @@ def _sources(repeats: Tensor, size: int) -> Tensor:
             f"repeat_interleave: expected 1 or {size} counts that are integers and not negative, "
             f"got shape {counts.shape} of {repeats.dtype}",
         )
-    return adopt(np.repeat(np.arange(size, dtype=np.int64), counts))
+    return adopt(np.repeat(np.arange(size, dtype=np.int64), counts), device=device)
 
 
 @method
@@ -150,13 +150,13 @@ def repeat_interleave(
     """Each element, or slice along `dim`, `repeats` times. Given only counts, it repeats 0, 1, 2, ..."""
     if input is None or repeats is None:
         repeats = expect_rank("repeat_interleave", repeats if input is None else input, 1, 1)
-        input = arange(len(repeats), dtype=repeats.dtype)
+        input = arange(len(repeats), dtype=repeats.dtype, device=repeats.device)
     if dim is None or not expect_tensor("repeat_interleave", input).ndim:
         input, dim = expect_tensor("repeat_interleave", input).reshape(-1), dim or 0
     shape = input._data.shape
     dim = axis(dim, shape)
     if isinstance(repeats, Tensor):
-        result = input.index_select(dim, _sources(repeats, shape[dim]))
+        result = input.index_select(dim, _sources(repeats, shape[dim], input.device))
     else:
         (count,) = new_shape(((repeats,),))
         copies = input.unsqueeze(dim + 1).expand(*shape[: dim + 1], count, *shape[dim + 1 :])
@@ -191,7 +191,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     size, (r,) = len(expect_rank("combinations", input, 1, 1)), new_shape((r,))
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     places = np.array(list(choose(range(size), r)), np.int64)
-    return input[adopt(places.reshape((-1, r) if r else (0,)))]
+    return input[adopt(places.reshape((-1, r) if r else (0,)), device=input.device)]
 
 
 # ---- joining and splitting

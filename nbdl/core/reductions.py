@@ -9,7 +9,7 @@ from typing import Any
 
 from nbdl.base import dtypes
 from nbdl.base.errors import error
-from nbdl.core import arithmetic, results
+from nbdl.core import arithmetic, casting, results
 from nbdl.core.arguments import Dims, dims_of, keywords, named, of_tensor
 from nbdl.core.arithmetic import widened
 from nbdl.core.creation import DType
@@ -34,10 +34,15 @@ def as_asked(input: Tensor, dtype: DType) -> Tensor:
     return input if dtype is None else convert(input, dtypes.as_dtype(dtype)._numpy)
 
 
+def _roomy(input: Tensor, dtype: DType) -> Tensor:
+    """`as_asked`, for a function that autocast runs in float32 unless it is given a dtype."""
+    if dtype is None:
+        return casting.raised(input) if casting.regions else input
+    return as_asked(input, dtype)
+
+
 def summable(input: Tensor, dtype: DType) -> Tensor:
-    return (
-        convert(input, INT64) if dtype is None and not input.is_floating_point() else as_asked(input, dtype)
-    )
+    return convert(input, INT64) if dtype is None and not input.is_floating_point() else _roomy(input, dtype)
 
 
 @of_tensor
@@ -138,7 +143,7 @@ std, std_mean = _spread("std", True, False), _spread("std_mean", True, True)
 def norm(
     input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType = None
 ) -> Tensor:
-    input = expect_kind("norm", as_asked(input, dtype), "f")
+    input = expect_kind("norm", _roomy(input, dtype), "f")
     if dtypes.is_half(input._data.dtype):
         return norm(widened(input), p, dim, keepdim).to(input.dtype)
     if p is None or p in ("fro", 2):
@@ -217,12 +222,12 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 
 @of_tensor
 def softmax(input: Tensor, dim: int, dtype: DType = None) -> Tensor:
-    return on_dim(activations.softmax, expect_kind("softmax", as_asked(input, dtype), "f"), dim)
+    return on_dim(activations.softmax, expect_kind("softmax", _roomy(input, dtype), "f"), dim)
 
 
 @of_tensor
 def log_softmax(input: Tensor, dim: int, dtype: DType = None) -> Tensor:
-    return on_dim(activations.log_softmax, expect_kind("log_softmax", as_asked(input, dtype), "f"), dim)
+    return on_dim(activations.log_softmax, expect_kind("log_softmax", _roomy(input, dtype), "f"), dim)
 
 
 @of_tensor

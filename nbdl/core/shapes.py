@@ -11,8 +11,9 @@ from typing import Any
 from nbdl.base import dtypes, formats
 from nbdl.base.errors import error
 from nbdl.core.arguments import into, keywords, named, of_tensor
-from nbdl.core.creation import from_numpy, new_shape, sizes
+from nbdl.core.creation import from_numpy, new_shape, shared_on_gpu, sizes
 from nbdl.core.dispatch import apply
+from nbdl.core.interop import exported
 from nbdl.core.promotion import promote
 from nbdl.core.tensors import Tensor, axis, expect_tensor, method
 from nbdl.ops import elementwise, move, views
@@ -86,6 +87,8 @@ def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: An
 def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
     # The compiler gives a block of memory one dtype, so the two tensors share theirs as NumPy arrays do.
     try:
+        if input.is_cuda:
+            return shared_on_gpu(exported(input.detach()).view(dtype._numpy))
         return from_numpy(input.detach().numpy().view(dtype._numpy))
     except ValueError:
         raise error(

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbdl.base import dtypes
 from nbdl.base.errors import error
-from nbdl.core import results
+from nbdl.core import casting, results
 from nbdl.core.arguments import expect_rank, of_tensor, of_tensor_
 from nbdl.core.arithmetic import where, widened
 from nbdl.core.creation import linspace, tensor, zeros
@@ -23,6 +23,7 @@ __all__ = ["bincount", "cdist", "corrcoef", "cov", "dist", "histc", "histogram",
 
 
 @of_tensor
+@casting.in_float32
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return norm(input - expect_tensor("dist", other), p)
 
@@ -32,6 +33,7 @@ _MANY_ROWS = 25
 """Beyond this PyTorch takes Euclidean distances from a matrix product, which is quicker but less exact."""
 
 
+@casting.in_float32
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _WAYS[0]) -> Tensor:
     """The distance from each row of `x1` to each row of `x2`."""
     if compute_mode not in _WAYS:
@@ -47,14 +49,16 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _WAYS[0]) 
     return guarded_root(squares.clamp(min=0)).to(x1.dtype)
 
 
+@casting.in_float32
 def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The distance between each pair of rows, in the order of `triu_indices`."""
     count = len(expect_rank("pdist", input, 2, 2))
-    first, second = triu_indices(count, count, 1)
+    first, second = triu_indices(count, count, 1, device=input.device)
     return norm(input[first] - input[second], p, -1)
 
 
 @of_tensor_
+@casting.in_float32
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Each slice along `dim` whose norm exceeds `maxnorm`, scaled down to it."""
     dim = axis(dim, expect_rank("renorm", input, 2)._data.shape)
@@ -114,7 +118,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise error(RuntimeError, f"bincount: expected integers that are not negative, got {input.dtype}")
     size = max(int(values.max()) + 1 if values.size else 0, int(minlength))
     if weights is None:
-        weights = tensor(1).expand(input.shape)
+        weights = tensor(1, device=input.device).expand(input.shape)
     elif expect_tensor("bincount", weights).shape != input.shape:
         raise error(RuntimeError, f"bincount: got {len(input)} numbers and weights of {weights._data.shape}")
     elif weights.dtype is not dtypes.float32:
@@ -141,9 +145,9 @@ def _range(name: str, values: Tensor, given: Sequence[float] | None, margin: flo
 def _tally(places: Tensor, inside: Tensor, bins: int, weights: Tensor) -> Tensor:
     # What is outside goes to a spare bin. The top edge belongs to the last real one.
     places = places.clamp(0, bins - 1).masked_fill(~inside, bins)
-    return zeros(bins + 1, dtype=dtypes.float64).index_add_(0, places, weights.double().expand(places.shape))[
-        :-1
-    ]
+    return zeros(bins + 1, dtype=dtypes.float64, device=places.device).index_add_(
+        0, places, weights.double().expand(places.shape)
+    )[:-1]
 
 
 def _expect_bins(name: str, bins: int) -> None:
@@ -181,7 +185,9 @@ def histogram(
     else:
         _expect_bins("histogram", bins)
         low, high = _range("histogram", values.double(), range, 0.5)
-        edges = low.lerp(high, linspace(0, 1, bins + 1, dtype=dtypes.float64)).to(input.dtype)
+        edges = low.lerp(high, linspace(0, 1, bins + 1, dtype=dtypes.float64, device=input.device)).to(
+            input.dtype
+        )
     _expect_bins("histogram", len(edges) - 1)
     if weight is not None and expect_tensor("histogram", weight).shape != input.shape:
         raise error(RuntimeError, f"histogram: got weights of {weight._data.shape} for {input._data.shape}")

@@ -86,7 +86,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     count = len(expect_rank("vander", x, 1, 1)) if N is None else N
     if count < 0:
         raise error(RuntimeError, f"vander: N must not be negative, got {count}")
-    powers = arange(count)
+    powers = arange(count, device=x.device)
     return x.unsqueeze(1) ** (powers if increasing else powers.flip(0))
 
 

@@ -1,19 +1,60 @@
-"""What a script asks of CUDA. nbdl has no GPU back end, and answers as PyTorch does without a GPU."""
+"""NVIDIA GPUs, through CuPy. Without one, these answer as PyTorch's do."""
 
-from typing import Any
-
-from nbdl.base.devices import need_gpu
+from nbdl.core.legacy import CUDA_CLASSES
+from nbdl.core.placing import OutOfMemoryError
 from nbdl.cuda import amp
+from nbdl.cuda._devices import (
+    current_device,
+    device,
+    device_count,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    init,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    set_device,
+)
+from nbdl.cuda._memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    reset_peak_memory_stats,
+    set_per_process_memory_fraction,
+)
+from nbdl.cuda._random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
+from nbdl.cuda._streams import Event, Stream, current_stream, default_stream, stream, synchronize
 
 __all__ = [
+    "Event",
+    "OutOfMemoryError",
+    "Stream",
     "amp",
     "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
     "device_count",
     "empty_cache",
     "get_device_capability",
     "get_device_name",
     "get_device_properties",
+    "get_rng_state",
     "get_rng_state_all",
+    "init",
+    "initial_seed",
     "is_available",
     "is_bf16_supported",
     "is_initialized",
@@ -21,85 +62,16 @@ __all__ = [
     "manual_seed_all",
     "max_memory_allocated",
     "max_memory_reserved",
+    "mem_get_info",
     "memory_allocated",
     "memory_reserved",
     "reset_peak_memory_stats",
     "set_device",
+    "set_per_process_memory_fraction",
+    "set_rng_state",
+    "set_rng_state_all",
+    "stream",
     "synchronize",
 ]
 
-
-def is_available() -> bool:
-    return False
-
-
-def is_initialized() -> bool:
-    return False
-
-
-def device_count() -> int:
-    return 0
-
-
-def is_bf16_supported(including_emulation: bool = True) -> bool:
-    return False
-
-
-def manual_seed(seed: int) -> None:
-    """There is no GPU generator to seed."""
-
-
-def manual_seed_all(seed: int) -> None:
-    """There is no GPU generator to seed."""
-
-
-def empty_cache() -> None:
-    """There is no GPU memory to free."""
-
-
-def get_rng_state_all() -> list[Any]:
-    return []
-
-
-def memory_allocated(device: Any = None) -> int:
-    return 0
-
-
-def max_memory_allocated(device: Any = None) -> int:
-    return 0
-
-
-def memory_reserved(device: Any = None) -> int:
-    return 0
-
-
-def max_memory_reserved(device: Any = None) -> int:
-    return 0
-
-
-def current_device() -> int:
-    need_gpu("cuda.current_device")
-
-
-def set_device(device: Any) -> None:
-    need_gpu("cuda.set_device")
-
-
-def synchronize(device: Any = None) -> Any:
-    need_gpu("cuda.synchronize")
-
-
-def reset_peak_memory_stats(device: Any = None) -> Any:
-    need_gpu("cuda.reset_peak_memory_stats")
-
-
-def get_device_name(device: Any = None) -> Any:
-    need_gpu("cuda.get_device_name")
-
-
-def get_device_capability(device: Any = None) -> Any:
-    need_gpu("cuda.get_device_capability")
-
-
-def get_device_properties(device: Any = None) -> Any:
-    need_gpu("cuda.get_device_properties")
+globals().update({cls.__name__: cls for cls in CUDA_CLASSES.values()})

@@ -26,7 +26,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     first = batch[0]
     if isinstance(first, Tensor):
         _check_alike("shape", [tuple(s.shape) if isinstance(s, Tensor) else type(s).__name__ for s in batch])
-        plain = not any(sample.requires_grad or sample.dtype is not first.dtype for sample in batch)
+        plain = not any(s.requires_grad or s.is_cuda or s.dtype is not first.dtype for s in batch)
         if plain and local.context.recorder is None:
             # With nothing to differentiate, promote or record, NumPy alone is quicker than the op.
             return taken_from(first, wrap(np.array([sample._values() for sample in batch], order="C")))
@@ -101,3 +101,18 @@ def _like_sequence(model: Any, items: list[Any]) -> Any:
         return type(model)(items)
     except TypeError:
         return items
+
+
+def pinned(batch: Any) -> Any:
+    """With its tensors in page-locked memory. A class of the user's takes part by having `pin_memory`."""
+    if isinstance(batch, Tensor):
+        return batch if batch.is_cuda else taken_from(batch, batch.pin_memory())
+    if isinstance(batch, dict):
+        twin = copy.copy(batch)
+        twin.update({key: pinned(value) for key, value in batch.items()})
+        return twin
+    if isinstance(batch, tuple) and hasattr(batch, "_fields"):
+        return batch._make(map(pinned, batch))  # type: ignore[attr-defined]
+    if type(batch) in (list, tuple):
+        return type(batch)(map(pinned, batch))
+    return batch.pin_memory() if hasattr(batch, "pin_memory") else batch

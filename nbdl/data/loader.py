@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
+from nbdl.base import gpu
 from nbdl.base.errors import FallbackWarning, error, unsupported, warn
 from nbdl.core import Generator
 from nbdl.core.deferred import refuse_replay, unrecorded
-from nbdl.data.collate import default_collate, default_convert
+from nbdl.data.collate import default_collate, default_convert, pinned
 from nbdl.data.dataset import IterableDataset
 from nbdl.data.fetch import Fetcher
 from nbdl.data.lineage import mark_batch, origins_of
@@ -120,7 +121,7 @@ class DataLoader(Generic[T_co]):
             self.multiprocessing_context = context_for(self.multiprocessing_context)
         if self.num_workers and self.prefetch_factor is None:
             self.prefetch_factor = 2
-        if self.pin_memory:
+        if self.pin_memory and gpu.problem():
             warn(
                 "DataLoader: pin_memory=True has no effect, because there is no GPU to copy to",
                 FallbackWarning,
@@ -187,6 +188,8 @@ class _Pass:
         refuse_replay("it takes a batch from a DataLoader")
         with unrecorded():
             batch = next(self._batches)
+            if self._loader.pin_memory and not gpu.problem():
+                batch = pinned(batch)
         if self._origins:
             mark_batch(batch, self._origins)
         return batch

@@ -30,7 +30,8 @@ def gather_rows(dataset: Any, indices: Any) -> list[Tensor] | None:
         if rows is None:
             break
         if isinstance(subset.indices, np.ndarray | Tensor):
-            rows = _integers(np.asarray(subset.indices)[rows])
+            given = subset.indices
+            rows = _integers((given._values() if isinstance(given, Tensor) else given)[rows])
         else:
             rows = _integers([subset.indices[row] for row in rows.tolist()])
     return None if rows is None else [_take(tensor, rows) for tensor in dataset.tensors]
@@ -38,12 +39,12 @@ def gather_rows(dataset: Any, indices: Any) -> list[Tensor] | None:
 
 def _take(tensor: Tensor, rows: np.ndarray) -> Tensor:
     # With nothing to differentiate or record, NumPy alone does this in a tenth of the op's time.
-    if not tensor.requires_grad and local.context.recorder is None:
+    if not tensor.requires_grad and tensor.is_cpu and local.context.recorder is None:
         try:
             return taken_from(tensor, wrap(np.ascontiguousarray(tensor._values()[rows])))
         except IndexError:
             pass  # The op below raises it with the user's line.
-    return tensor[core.tensor(rows)]
+    return tensor[core.tensor(rows, device=tensor.device)]
 
 
 def _reads_like(dataset: Any, kind: Any) -> bool:

@@ -64,7 +64,9 @@ class _Choice(Family):
         return logits.gather(-1, index.unsqueeze(-1)).squeeze(-1)
 
     def _one_hot(self, index: Tensor) -> Tensor:
-        return (index.unsqueeze(-1) == core.arange(self._num_events)).to(self.probs.dtype)
+        return (index.unsqueeze(-1) == core.arange(self._num_events, device=self.probs.device)).to(
+            self.probs.dtype
+        )
 
     def entropy(self) -> Tensor:
         # A category that is masked out has a logit of -inf, and 0 times that is NaN.
@@ -82,7 +84,7 @@ class Categorical(_Choice):
 
     @property
     def mean(self) -> Tensor:
-        return core.full(self.batch_shape, math.nan, dtype=self.probs.dtype)
+        return core.full(self.batch_shape, math.nan, dtype=self.probs.dtype, device=self.probs.device)
 
     @property
     def mode(self) -> Tensor:
@@ -99,7 +101,7 @@ class Categorical(_Choice):
         return self._log_prob_at(self._checked(value).long())
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return for_each_of_batch(self, core.arange(self._num_events), expand)
+        return for_each_of_batch(self, core.arange(self._num_events, device=self.probs.device), expand)
 
 
 class OneHotCategorical(_Choice):
@@ -126,7 +128,9 @@ class OneHotCategorical(_Choice):
         return self._log_prob_at(self._checked(value).argmax(-1))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return for_each_of_batch(self, core.eye(self._num_events, dtype=self.probs.dtype), expand)
+        return for_each_of_batch(
+            self, core.eye(self._num_events, dtype=self.probs.dtype, device=self.probs.device), expand
+        )
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

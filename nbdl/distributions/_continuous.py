@@ -51,7 +51,11 @@ class Normal(_Located):
         return self.scale.square()
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.loc + core.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype) * self.scale
+        return (
+            self.loc
+            + core.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
+            * self.scale
+        )
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         # Not through `rsample`, which a subclass may define by this method.
@@ -156,7 +160,9 @@ class Uniform(Family):
         return (self.high - self.low).square() / 12
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.icdf(core.rand(self._extended_shape(sample_shape), dtype=self.low.dtype))
+        return self.icdf(
+            core.rand(self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device)
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         inside = (self._checked(value) >= self.low) & (value < self.high)

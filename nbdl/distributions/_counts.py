@@ -84,7 +84,9 @@ class Bernoulli(_Trials):
         return self._surprise(self.probs)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return for_each_of_batch(self, core.arange(2, dtype=self.probs.dtype), expand)
+        return for_each_of_batch(
+            self, core.arange(2, dtype=self.probs.dtype, device=self.probs.device), expand
+        )
 
 
 class Geometric(_Trials):
@@ -183,7 +185,9 @@ class Binomial(_Trials):
         if least != most:
             message = f"Binomial: expected one total_count for the whole batch, got {least} to {most}"
             raise error(NotImplementedError, message)
-        return for_each_of_batch(self, core.arange(most + 1, dtype=self.probs.dtype), expand)
+        return for_each_of_batch(
+            self, core.arange(most + 1, dtype=self.probs.dtype, device=self.probs.device), expand
+        )
 
 
 class Poisson(Family):

@@ -54,7 +54,10 @@ class Gamma(Family):
         return x.clamp(min=core.finfo(x.dtype).tiny)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        a, x = self.concentration, self._checked(core.as_tensor(value, dtype=self.rate.dtype))
+        a, x = (
+            self.concentration,
+            self._checked(core.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device)),
+        )
         return core.xlogy(a, self.rate) + core.xlogy(a - 1, x) - self.rate * x - a.lgamma()
 
     def cdf(self, value: Tensor) -> Tensor:
@@ -97,7 +100,7 @@ class Dirichlet(Family):
     def mode(self) -> Tensor:
         excess = (self.concentration - 1).clamp(min=0)
         peak = excess / excess.sum(-1, True)
-        corner = core.arange(peak.shape[-1]) == peak.argmax(-1, True)
+        corner = core.arange(peak.shape[-1], device=peak.device) == peak.argmax(-1, True)
         return core.where((self.concentration < 1).all(-1, True), corner.to(peak.dtype), peak)
 
     @property
@@ -183,7 +186,7 @@ class StudentT(Family):
         return finite.masked_fill(heavy, math.inf).masked_fill(self.df <= 1, math.nan)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        noise = core.randn(self._extended_shape(sample_shape), dtype=self.df.dtype)
+        noise = core.randn(self._extended_shape(sample_shape), dtype=self.df.dtype, device=self.df.device)
         return self.loc + self.scale * noise * (Chi2(self.df, False).rsample(sample_shape) / self.df).rsqrt()
 
     def _log_area(self) -> Tensor:

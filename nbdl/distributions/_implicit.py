@@ -56,7 +56,10 @@ def _wanted(parameter: Tensor) -> bool:
 
 def _on_arrays(function: Callable[..., Any], *tensors: Tensor) -> tuple[Tensor, ...]:
     arrays = [each._values() for each in tensors]
-    return tuple(core.tensor(np.asarray(each)) for each in local.context.quietly(function, *arrays))
+    return tuple(
+        core.tensor(np.asarray(each), device=tensors[0].device)
+        for each in local.context.quietly(function, *arrays)
+    )
 
 
 def _depth(*parameters: np.ndarray) -> int:

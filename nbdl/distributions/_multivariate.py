@@ -101,7 +101,7 @@ class MultivariateNormal(Family):
         return solved.square().sum(-2).movedim(-1, 0).reshape(offsets.shape[:-1])
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        noise = core.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype)
+        noise = core.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
         return self.loc + (self._factor @ noise.unsqueeze(-1)).squeeze(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -113,4 +113,6 @@ class MultivariateNormal(Family):
 
 
 def _inverse(lower: Tensor) -> Tensor:
-    return linalg.solve_triangular(lower, core.eye(lower.shape[-1], dtype=lower.dtype), upper=False)
+    return linalg.solve_triangular(
+        lower, core.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device), upper=False
+    )

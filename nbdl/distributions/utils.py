@@ -36,7 +36,9 @@ def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
         if not isinstance(each, Tensor | numbers.Real):
             message = f"expected tensors or numbers as parameters, got {type(each).__name__}"
             raise error(ValueError, message, "convert it with nbdl.as_tensor(...)")
-    tensors = [each if isinstance(each, Tensor) else core.full((), each, dtype=dtype) for each in values]
+    like = next((each for each in values if isinstance(each, Tensor)), None)
+    full = core.full if like is None else like.new_full
+    tensors = [each if isinstance(each, Tensor) else full((), each, dtype=dtype) for each in values]
     return tuple(tensors if len({each.shape for each in tensors}) < 2 else core.broadcast_tensors(*tensors))
 
 

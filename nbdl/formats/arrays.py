@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import dtypes
+from nbdl.base import devices, dtypes, gpu
+from nbdl.core.moving import carry
 from nbdl.core.node import new_storage
 from nbdl.core.origins import entered
 from nbdl.core.tensors import Tensor, wrap
+from nbdl.core.values import Value, value_of
 from nbdl.formats.files import Unreadable
 
 
@@ -52,6 +54,21 @@ class Block:
         self.memory = memory.reshape(-1).view(np.uint8)
         self.location = location
         self._storage = new_storage()
+        self._values: list[Value] = []
+
+    def move(self, device: devices.device) -> None:
+        """Put the tensors made so far on a GPU, as aliases still. Nobody but the reader has seen them."""
+        memory = carry(self.memory, device)
+        for value in self._values:
+            old = value.array
+            with gpu.on(device.index):
+                start = memory.data + (old.ctypes.data - self.memory.ctypes.data) if old.size else None
+                value.array = gpu.ndarray(old.shape, old.dtype, start, old.strides if old.size else None)
+            value.layout = value_of(value.array).layout
+
+    def _kept(self, tensor: Tensor) -> Tensor:
+        self._values.append(tensor._data)
+        return tensor
 
     def tensor(
         self, dtype: dtypes.dtype, shape: Sequence[int], strides: Sequence[int], offset: int
@@ -59,7 +76,7 @@ class Block:
         """Strides and the offset count elements."""
         shape, strides, size = counts(shape), counts(strides), dtype.itemsize
         if 0 in shape:
-            return wrap(np.empty(shape, dtype._numpy))
+            return self._kept(wrap(np.empty(shape, dtype._numpy)))
         last = counts([offset])[0] + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         if (last + 1) * size > len(self.memory):
             raise Unreadable(
@@ -68,4 +85,8 @@ class Block:
             )
         steps = [step * size for step in strides]
         array: np.ndarray = np.ndarray(shape, dtype._numpy, self.memory, offset * size, steps)
-        return entered("file", wrap(array, self._storage))
+        return self._kept(entered("file", wrap(array, self._storage)))
+
+    def whole(self, array: np.ndarray) -> Tensor:
+        """For the array that this block was made of."""
+        return self._kept(entered("file", wrap(array, self._storage)))

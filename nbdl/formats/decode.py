@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.core.origins import entered
-from nbdl.core.tensors import Tensor, wrap
+from nbdl.core.tensors import Tensor
 from nbdl.formats import trust
 from nbdl.formats.arrays import Block, array_from, dtype_named, numpy_dtype
 from nbdl.formats.encode import VERSION
@@ -19,16 +18,20 @@ from nbdl.formats.values import CODECS
 from nbdl.ops.spec import dense
 
 
-def decode(arrays: dict[str, np.ndarray], metadata: dict[str, str], weights_only: bool) -> Any:
-    """The saved state, or for a safetensors file from elsewhere a dict of its tensors."""
+def decode(
+    arrays: dict[str, np.ndarray], metadata: dict[str, str], weights_only: bool
+) -> tuple[Any, list[Block]]:
+    """The saved state, or for a safetensors file from elsewhere a dict of its tensors, and their memory."""
     if "nbdl.version" not in metadata:
-        return {name: entered("file", wrap(array)) for name, array in arrays.items()}
+        blocks = {name: Block(array) for name, array in arrays.items()}
+        return {name: block.whole(arrays[name]) for name, block in blocks.items()}, list(blocks.values())
     if (version := int(metadata["nbdl.version"])) > VERSION:
         raise Unreadable(
             f"a newer nbdl wrote it in format {version}, and this one reads up to {VERSION}", "upgrade nbdl"
         )
     text = metadata.get("nbdl.tree") or arrays[metadata["nbdl.tree_in"]].tobytes()
-    return _Decoder(arrays, weights_only).value(json.loads(text))
+    decoder = _Decoder(arrays, weights_only)
+    return decoder.value(json.loads(text)), list(decoder._blocks.values())
 
 
 class _Decoder:
@@ -88,7 +91,7 @@ class _Decoder:
     def _tensor(self, node: dict[str, Any]) -> Tensor:
         array = self._arrays[node["data"]]
         if node["data"] not in self._blocks:
-            self._blocks[node["data"]] = Block(array)
+            self._blocks[node["data"]] = Block(array, str(node.get("device", "cpu")))
         view = node.get("view") or (array.shape, dense(array.shape, array.dtype).strides, 0)
         tensor = self._blocks[node["data"]].tensor(dtype_named(array.dtype.name), *view)
         if "name" in node:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.base import dtypes
+from nbdl.base import dtypes, gpu
 from nbdl.base.errors import error
 from nbdl.core import Tensor, convert
 from nbdl.formats import trust
@@ -35,7 +35,7 @@ def encode(root: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     except RecursionError:
         raise error(ValueError, "save: the state is nested too deeply, or a tuple contains itself") from None
     for aliases in encoder.aliases.values():
-        encoder.place(aliases)
+        encoder.place(_on_host(aliases))
     text = json.dumps(tree, separators=(",", ":"), allow_nan=False)
     # Other programs look at "format" to learn whose layout of weights this is.
     metadata = {"format": "pt", "nbdl.version": str(VERSION)}
@@ -91,7 +91,9 @@ class _Encoder:
         kind = type(value)
         if isinstance(value, Tensor):
             node["type"] = "tensor"
-            self.aliases[value._storage].append((node, value._values(), path))
+            self.aliases[value._storage].append((node, value._array(), path))
+            if value.is_cuda:
+                node["device"] = str(value.device)
             if kind is not Tensor:
                 node["name"] = self._name(kind, path)
             if value.requires_grad:
@@ -195,6 +197,23 @@ class _Encoder:
 
 _MOST_WHOLES = 64
 """Keeps saving linear for the rows of a large matrix, which are thousands of aliases that never overlap."""
+
+
+def _on_host(aliases: list[_Held]) -> list[_Held]:
+    """From a GPU, the stretch of memory that they share comes in one copy, so they stay aliases."""
+    arrays: list[Any] = [array for _, array, _ in aliases if array.__class__ is gpu.ndarray and array.size]
+    if len(arrays) < 2:
+        return [(node, gpu.to_host(array), path) for node, array, path in aliases]
+    first = min(arrays, key=lambda array: array.data.ptr).data
+    size = max(gpu.end_of(array) for array in arrays) - first.ptr
+    memory = gpu.download(gpu.ndarray((size,), np.uint8, first))
+
+    def twin(array: Any) -> np.ndarray:
+        if not array.size:
+            return gpu.to_host(array)
+        return np.ndarray(array.shape, array.dtype, memory, array.data.ptr - first.ptr, array.strides)
+
+    return [(node, twin(array), path) for node, array, path in aliases]
 
 
 def _size_if_dense(array: np.ndarray) -> int:

@@ -142,7 +142,7 @@ def trunc_normal_(
 
 def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix, cut to the tensor's shape."""
-    return _filled(tensor, core.eye(*_shape("eye_", tensor, 2, 2)))
+    return _filled(tensor, core.eye(*_shape("eye_", tensor, 2, 2), device=tensor.device))
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
@@ -153,7 +153,9 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
             ValueError, f"dirac_: expected groups that divide {outputs} output channels, got {groups}"
         )
     values = core.zeros_like(tensor)
-    values[(..., *(size // 2 for size in window))] = core.eye(outputs // groups, inputs).repeat(groups, 1)
+    values[(..., *(size // 2 for size in window))] = core.eye(
+        outputs // groups, inputs, device=tensor.device
+    ).repeat(groups, 1)
     return _filled(tensor, values)
 
 
@@ -171,7 +173,7 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
     """Normal, with the share `sparsity` of each column set to 0."""
     rows, _ = _shape("sparse_", tensor, 2, 2)
     for column in normal_(tensor, 0, std, generator).detach().unbind(1):
-        column[core.randperm(rows)[: math.ceil(sparsity * rows)]] = 0
+        column[core.randperm(rows, device=tensor.device)[: math.ceil(sparsity * rows)]] = 0
     return tensor
 
 

@@ -141,7 +141,7 @@ class LBFGS(Optimizer):
         with core.no_grad():
             for param, source in zip(params, origin or params, strict=True):
                 part = direction[start : start + param.numel()] * t
-                param.copy_(source + wrap(part.reshape(param.shape)))
+                param.copy_(source + wrap(part.reshape(param.shape)).to(param.device))
                 start += part.size
 
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]

@@ -85,7 +85,7 @@ def save_image(
             f"save_image: expected 1 to 4 channels, got {len(grid)}",
             "add a channel dimension: (N, 1, H, W)",
         )
-    image = Image.fromarray((grid * 255 + 0.5).clamp(0, 255).to(dtypes.uint8).permute(1, 2, 0).numpy())
+    image = Image.fromarray((grid * 255 + 0.5).clamp(0, 255).to(dtypes.uint8).permute(1, 2, 0).cpu().numpy())
     if not isinstance(fp, str | os.PathLike):
         return image.save(fp, format)
     encoded = io.BytesIO()

@@ -89,7 +89,7 @@ def cholesky_solve(
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`."""
     size = matrices("cholesky_inverse", input, square=True).shape[-1]
-    return cholesky_solve(eye(size, dtype=input.dtype), input, upper, out=out)
+    return cholesky_solve(eye(size, dtype=input.dtype, device=input.device), input, upper, out=out)
 
 
 class TriangularSolveResult(NamedTuple):

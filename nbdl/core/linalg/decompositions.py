@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from nbdl.base import dtypes
 from nbdl.base.errors import error
-from nbdl.core.creation import arange
 from nbdl.core.dispatch import apply
 from nbdl.core.linalg.operands import factors, matrices, stored
 from nbdl.core.tensors import Tensor
@@ -51,7 +50,7 @@ def cholesky_ex(
     """`cholesky`, with `info` in place of an error: 0, or the order of the minor at which it failed."""
     factor = _cholesky("cholesky_ex", A, upper, bool(check_errors))
     size = A.shape[-1]
-    failed = factor.detach()[..., arange(size), arange(size)].isnan().sum(-1)
+    failed = factor.detach().diagonal(0, -2, -1).isnan().sum(-1)
     info = ((size + 1 - failed) * (failed > 0)).to(dtypes.int32)
     return stored(out, CholeskyResult(factor, info))
 

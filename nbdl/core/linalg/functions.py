@@ -42,7 +42,7 @@ def matrix_power(A: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """The product of `n` copies of `A`, or of its inverse if `n` is negative."""
     matrices("matrix_power", A, square=True, any_dtype=True)
     if operator.index(n) == 0:
-        identity = eye(A.shape[-1], dtype=A.dtype)
+        identity = eye(A.shape[-1], dtype=A.dtype, device=A.device)
         return stored(out, A.masked_fill(identity == identity, 0) + identity)
     base = result = inv(A) if n < 0 else A.clone()
     for bit in bin(abs(n))[3:]:

@@ -56,7 +56,7 @@ def solve_triangular(
     name = "solve_triangular"
     matrices(name, A, square=True)
     if unitriangular:
-        A = A.masked_fill(eye(A.shape[-1], dtype=dtypes.bool_), 1)
+        A = A.masked_fill(eye(A.shape[-1], dtype=dtypes.bool_, device=A.device), 1)
     x = apply(ops.solve_triangular, system(name, A, B, left), (bool(upper) == bool(left),))
     return stored(out, x if left else x.mT)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nbdl import core
 from nbdl.base.errors import error, unsupported, warn
-from nbdl.core import Tensor, sigmoid, tanh
+from nbdl.core import Tensor, casting, sigmoid, tanh
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.inplace import overwrite
 from nbdl.core.promotion import expect_kind, expect_same_dtype
@@ -96,6 +96,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _activation(activations.logsigmoid, input, False)
 
 
+@casting.in_float32
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return _activation(activations.softplus, input, False, beta, threshold)
 
@@ -157,6 +158,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
+@casting.in_16_bits
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """A leaky ReLU whose slope is `weight`: one for all, or one for each channel in dimension 1."""
     expect_same_dtype("prelu", input, weight)

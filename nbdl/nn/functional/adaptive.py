@@ -68,9 +68,9 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
             positions, lengths = _spans(input.size(dim), count)
             behind = (1,) * (input.ndim - dim - 1)
             inside = (np.arange(positions.shape[1]) < lengths[:, None]).reshape(*positions.shape, *behind)
-            members = input[(*[slice(None)] * dim, core.tensor(positions))]
-            totals = core.where(core.tensor(inside), members, 0).sum(dim + 1)
-            input = totals / core.tensor(lengths.reshape(count, *behind), dtype=input.dtype)
+            members = input[(*[slice(None)] * dim, core.tensor(positions, device=input.device))]
+            totals = core.where(core.tensor(inside, device=input.device), members, 0).sum(dim + 1)
+            input = totals / input.new_tensor(lengths.reshape(count, *behind))
         return input
 
     return named(function, name)
@@ -88,11 +88,11 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
         for length, count in zip(input._data.shape[-rank:], sizes, strict=True):
             places = places[:, None, :, None] * length + _spans(length, count)[0][:, None]
             places = places.reshape(math.prod(places.shape[:2]), math.prod(places.shape[2:]))
-        members = core.tensor(places)
+        members = core.tensor(places, device=input.device)
         best, taps = input.flatten(-rank)[..., members].max(-1)
         if not return_indices:
             return best.reshape(*leading, *sizes)
-        indices = members[core.arange(len(places)), taps]
+        indices = members[core.arange(len(places), device=input.device), taps]
         return best.reshape(*leading, *sizes), indices.reshape(*leading, *sizes)
 
     return named(function, name)

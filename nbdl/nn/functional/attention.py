@@ -7,7 +7,7 @@ from typing import Any
 
 from nbdl import core
 from nbdl.base.errors import error
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.tensors import expect_tensor
 from nbdl.core.values import Layout
@@ -66,8 +66,8 @@ def _leading(q: Layout, k: Layout, v: Layout, mask: Layout | None) -> Shape | No
 def _scores(query: Tensor, key: Tensor, scale: float, mask: Maybe, causal: bool) -> Tensor:
     scores = (query * scale) @ key.mT
     if causal:
-        later = core.arange(key.size(-2)) > core.arange(query.size(-2)).unsqueeze(1)
-        scores = scores.masked_fill(later, -math.inf)
+        rows, columns = (core.arange(size, device=scores.device) for size in scores.shape[-2:])
+        scores = scores.masked_fill(columns > rows.unsqueeze(1), -math.inf)
     return scores if mask is None else scores + mask
 
 
@@ -95,6 +95,8 @@ def scaled_dot_product_attention(
 
     A query that may attend to nothing gives zeros.
     """
+    if casting.regions:
+        query, key, value, attn_mask = casting.lowered(query, key, value, attn_mask)
     if enable_gqa:
         key, value = (_shared_by_heads(each, query.size(-3)) for each in (key, value))
     leading = _leading(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbdl.base.errors import error
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.dispatch import apply
 from nbdl.core.values import Layout
 from nbdl.nn.functional._arguments import (
@@ -143,6 +143,8 @@ def _run(
     bias: Tensor | None,
     *settings: Any,
 ) -> Tensor:
+    if casting.regions:
+        input, weight, bias = casting.lowered(input, weight, bias)
     attrs = plan(name, rank, layout(name, input), layout(name, weight), layout_if_any(name, bias), *settings)
     parameters = (weight,) if bias is None else (weight, bias)
     if len(input._data.shape) == rank + 2:

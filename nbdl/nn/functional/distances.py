@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from nbdl import core
-from nbdl.core import Tensor, pdist
+from nbdl.core import Tensor, casting, pdist
 from nbdl.core.promotion import expect_kind, promote
 
 __all__ = ["cosine_similarity", "pairwise_distance", "pdist"]
 
 
+@casting.in_float32
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
     units = []

@@ -71,7 +71,9 @@ def _bags(input: Tensor, offsets: Tensor | None, ends_given: bool) -> tuple[Tens
     """The bag of each index, and how many bags there are. An index after the last bag gets that count."""
     name = "embedding_bag"
     if input.ndim == 2 and offsets is None:
-        return core.arange(len(input)).unsqueeze(1).expand(input.shape).reshape(-1), len(input)
+        return core.arange(len(input), device=input.device).unsqueeze(1).expand(input.shape).reshape(-1), len(
+            input
+        )
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         got = "none" if offsets is None else f"some of shape {offsets._data.shape}"
         raise error(

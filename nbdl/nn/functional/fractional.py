@@ -15,9 +15,11 @@ __all__ = ["fractional_max_pool2d", "fractional_max_pool3d"]
 
 def _places(sample: Tensor, length: int, count: int, taps: int) -> Tensor:
     """Along one dimension, (..., windows, taps). The last window ends at the edge."""
-    spacing, numbers = (length - taps) / max(count - 1, 1), core.arange(count)
+    spacing, numbers = (length - taps) / max(count - 1, 1), core.arange(count, device=sample.device)
     starts = ((numbers + sample) * spacing).long() - (sample * spacing).long()
-    return starts.masked_fill(numbers == count - 1, length - taps).unsqueeze(-1) + core.arange(taps)
+    return starts.masked_fill(numbers == count - 1, length - taps).unsqueeze(-1) + core.arange(
+        taps, device=sample.device
+    )
 
 
 def _fractional_max_pool(rank: int) -> Callable[..., Any]:
@@ -45,9 +47,13 @@ def _fractional_max_pool(rank: int) -> Callable[..., Any]:
             raise error(
                 RuntimeError, f"{name}: {counts} windows of {size} do not fit an input of shape {shape}"
             )
-        samples = core.rand(*lead, rank, dtype=input.dtype) if _random_samples is None else _random_samples
+        samples = (
+            core.rand(*lead, rank, dtype=input.dtype, device=input.device)
+            if _random_samples is None
+            else _random_samples
+        )
         draws = samples.reshape(*lead, rank).split(1, -1)
-        places = core.zeros(1, 1, dtype=core.int64)
+        places = core.zeros(1, 1, dtype=core.int64, device=input.device)
         for length, count, taps, draw in zip(
             plane, counts, size, draws[::-1] if rank == 2 else draws, strict=True
         ):

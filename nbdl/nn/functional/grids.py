@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from nbdl import core
 from nbdl.base.errors import error, warn
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.nn.functional._arguments import each_dim, expect_floats, expect_one_of, layout
 from nbdl.nn.functional.resizing import CUBIC_SLOPE, cubic_far, cubic_near
 
@@ -36,7 +36,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         wanted = f"a floating-point theta of shape {(batch, rank, rank + 1)}"
         raise error(ValueError, f"affine_grid: expected {wanted}, got {theta.dtype} of {shape}")
     axes = [
-        (core.arange(length, dtype=theta.dtype) * 2 - (length - 1)) / max(length - aligned, 1)
+        (core.arange(length, dtype=theta.dtype, device=theta.device) * 2 - (length - 1))
+        / max(length - aligned, 1)
         for length in plane
     ]
     places = core.stack([*core.meshgrid(*axes, indexing="ij")[::-1], theta.new_ones(plane)], -1)
@@ -81,6 +82,7 @@ def _neighbours(
     ]
 
 
+@casting.in_float32
 def grid_sample(
     input: Tensor,
     grid: Tensor,

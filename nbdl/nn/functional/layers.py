@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nbdl import core
 from nbdl.base.errors import error
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.dispatch import apply
 from nbdl.core.tensors import expect_tensor
 from nbdl.ops import library, losses
@@ -14,9 +14,12 @@ __all__ = ["bilinear", "linear", "one_hot"]
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for an input of (..., in) and a weight of (out, in)."""
+    if casting.regions:
+        input, weight, bias = casting.lowered(input, weight, bias)
     return apply(library.linear, (input, weight) if bias is None else (input, weight, bias))
 
 
+@casting.in_float32
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output k, with a weight of (out, in1, in2)."""
     first, second, shape = (expect_tensor("bilinear", each)._data.shape for each in (input1, input2, weight))
@@ -41,4 +44,4 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         )
     classes = int(tensor.max()) + 1 if num_classes == -1 else num_classes
     labels = apply(losses.check_labels, (tensor,), (classes, 0, RuntimeError))
-    return (labels.unsqueeze(-1) == core.arange(classes)).long()
+    return (labels.unsqueeze(-1) == core.arange(classes, device=labels.device)).long()

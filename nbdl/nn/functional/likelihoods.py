@@ -10,7 +10,7 @@ import numpy as np
 
 from nbdl import core
 from nbdl.base.errors import error
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.dispatch import apply
 from nbdl.core.promotion import expect_kind
 from nbdl.nn.functional._arguments import layout
@@ -26,6 +26,7 @@ _NEVER = -1e30
 """Stands for the log of 0, whose gradients would be NaN."""
 
 
+@casting.in_float32
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -89,7 +90,7 @@ def _with_blanks(targets: Tensor, lengths: np.ndarray, blank: int) -> Tensor:
     places = np.full((len(lengths), 2 * lengths.max() + 1), targets.numel())
     offsets = np.arange(lengths.max())
     places[:, 1::2] = np.where(offsets < lengths[:, None], starts[:, None] + offsets, targets.numel())
-    return pad(targets.long().flatten(), (0, 1), value=blank)[core.tensor(places)]
+    return pad(targets.long().flatten(), (0, 1), value=blank)[core.tensor(places, device=targets.device)]
 
 
 def _alignments(logs: Tensor, states: Tensor, running: Tensor, last: Tensor) -> Tensor:
@@ -101,9 +102,10 @@ def _alignments(logs: Tensor, states: Tensor, running: Tensor, last: Tensor) -> 
         shifted = pad(totals, (2, 0), value=_NEVER)
         ways = core.stack([totals, shifted[:, 1:-1], shifted[:, :-2].masked_fill(barred, _NEVER)])
         totals = core.where(active, ways.logsumexp(0) + step, totals)
-    return pad(totals, (1, 0), value=_NEVER).gather(1, last + core.arange(2)).logsumexp(1)
+    return pad(totals, (1, 0), value=_NEVER).gather(1, last + core.arange(2, device=last.device)).logsumexp(1)
 
 
+@casting.in_float32
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -128,15 +130,15 @@ def ctc_loss(
     states = _with_blanks(
         targets.unsqueeze(0) if len(shape) == 2 and targets.ndim == 1 else targets, lengths, blank
     )
-    states = apply(losses.check_labels, (states,), (shape[-1], 0, RuntimeError))
-    running = core.tensor(np.arange(shape[0])[:, None, None] < steps[:, None])
+    states = apply(losses.check_labels, (states.to(logs.device),), (shape[-1], 0, RuntimeError))
+    running = core.tensor(np.arange(shape[0])[:, None, None] < steps[:, None], device=logs.device)
     logs = core.where(running, logs, 0)
-    each = -_alignments(logs, states, running, core.tensor(2 * lengths[:, None]))
+    each = -_alignments(logs, states, running, core.tensor(2 * lengths[:, None], device=logs.device))
     # Worth 0. It gives the gradient PyTorch's extra term, which the `log_softmax` before it cancels.
     mass = logs.exp()
     each = (each + (mass - mass.detach()).sum((0, 2))).masked_fill(
         each > -_NEVER / 2, 0 if zero_infinity else math.inf
     )
     if mode == "mean":
-        each = each / core.tensor(lengths.clip(1))
+        each = each / core.tensor(lengths.clip(1), device=logs.device)
     return _reduce(each if len(shape) == 3 else each[0], mode).to(log_probs.dtype)

@@ -6,8 +6,9 @@ import functools
 import math
 
 from nbdl import core
+from nbdl.base.context import local
 from nbdl.base.errors import error, warn
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.dispatch import apply
 from nbdl.core.promotion import expect_kind, expect_same_dtype, promote
 from nbdl.core.tensors import expect_tensor
@@ -116,6 +117,7 @@ def _nll(
     return each.sum() / shares.sum()
 
 
+@casting.in_float32
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -150,6 +152,8 @@ def cross_entropy(
     mode = _mode(size_average, reduce, reduction)
     if not 0 <= label_smoothing <= 1:
         raise error(RuntimeError, f"label_smoothing must be between 0 and 1, got {label_smoothing}")
+    if casting.regions:
+        input, target, weight = map(casting.raised, (input, target, weight))
     plain = weight is None and not label_smoothing
     shape = expect_tensor("cross_entropy", input)._data.shape
     if plain and isinstance(target, Tensor) and _are_rows_and_labels(input._data.layout, target._data.layout):
@@ -185,6 +189,12 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    if casting.regions and local.context.autocast is not None and getattr(input, "is_cuda", False):
+        raise error(
+            RuntimeError,
+            "binary_cross_entropy and BCELoss are unsafe to autocast: 16 bits round a probability to 0 or 1",
+            "pass logits to binary_cross_entropy_with_logits or BCEWithLogitsLoss",
+        )
     _same_shape("binary_cross_entropy", input, target)
     expect_same_dtype("binary_cross_entropy", input, target)
     each = apply(losses.bce, (input, target))
@@ -193,6 +203,7 @@ def binary_cross_entropy(
     )
 
 
+@casting.in_float32
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -211,6 +222,7 @@ def binary_cross_entropy_with_logits(
     return _reduce(each if weight is None else each * weight, _mode(size_average, reduce, reduction))
 
 
+@casting.in_float32
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -241,7 +253,7 @@ def _gap(name: str, input: Tensor, target: Tensor) -> Tensor:
             f"{name}: an input of shape {a} and a target of shape {b} "
             f"broadcast to {broadcast(name, a, b)}, which is rarely meant"
         )
-    return input - target
+    return casting.raised(input) - casting.raised(target) if casting.regions else input - target
 
 
 def _reduce_weighted(each: Tensor, weight: Tensor | None, mode: str) -> Tensor:
@@ -272,6 +284,7 @@ def mse_loss(
     )
 
 
+@casting.in_float32
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -290,6 +303,7 @@ def _huber(gap: Tensor, delta: float) -> Tensor:
     return core.where(size < delta, gap.square() * 0.5, (size - 0.5 * delta) * delta)
 
 
+@casting.in_float32
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -299,6 +313,7 @@ def huber_loss(
     return _reduce(each if weight is None else _weighted(each, weight), _mode(None, None, reduction))
 
 
+@casting.in_float32
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from nbdl import core
 from nbdl.base.errors import error
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.dispatch import apply
 from nbdl.nn.functional._arguments import expect_one_of, layout
 from nbdl.nn.functional.activations import logsigmoid
@@ -43,6 +43,7 @@ def _expect_scores(name: str, input: Tensor) -> int:
     return shape[-1]
 
 
+@casting.in_float32
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -57,6 +58,7 @@ def margin_ranking_loss(
     return _reduce((margin - target * (input1 - input2)).clamp(min=0), _mode(size_average, reduce, reduction))
 
 
+@casting.in_float32
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -70,6 +72,7 @@ def hinge_embedding_loss(
     return _reduce(each, _mode(size_average, reduce, reduction))
 
 
+@casting.in_float32
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -91,6 +94,7 @@ def cosine_embedding_loss(
     return _reduce(each, _mode(size_average, reduce, reduction))
 
 
+@casting.in_float32
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -117,6 +121,7 @@ def multilabel_soft_margin_loss(
     )
 
 
+@casting.in_float32
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -136,13 +141,18 @@ def multi_margin_loss(
     labels = apply(
         losses.check_labels, (_labels(name, input, target),), (classes, 0, RuntimeError)
     ).unsqueeze(-1)
-    short = (margin - input.gather(-1, labels) + input).relu().masked_fill(labels == core.arange(classes), 0)
+    short = (
+        (margin - input.gather(-1, labels) + input)
+        .relu()
+        .masked_fill(labels == core.arange(classes, device=input.device), 0)
+    )
     short = short.square() if p == 2 else short
     if weight is not None:
         short = short * _class_weight(name, input, weight)[labels]
     return _reduce(short.mean(-1), _mode(size_average, reduce, reduction))
 
 
+@casting.in_float32
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -158,7 +168,7 @@ def multilabel_margin_loss(
         raise error(RuntimeError, f"{name}: expected an int64 target of shape {input._data.shape}, got {got}")
     labels = apply(losses.check_labels, (target,), (classes, -1, RuntimeError))
     listed = ((target < 0).cumsum(-1) == 0).unsqueeze(-1)
-    others = ~(listed & (labels.unsqueeze(-1) == core.arange(classes))).any(-2, True)
+    others = ~(listed & (labels.unsqueeze(-1) == core.arange(classes, device=input.device))).any(-2, True)
     short = (1 - input.gather(-1, labels).unsqueeze(-1) + input.unsqueeze(-2)).relu()
     each = core.where(listed & others, short, 0).sum((-2, -1)) / classes
     return _reduce(each, _mode(size_average, reduce, reduction))
@@ -188,6 +198,7 @@ def triplet_margin_with_distance_loss(
     return _reduce((margin + near - far).clamp(min=0), _mode(None, None, reduction))
 
 
+@casting.in_float32
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -11,7 +11,7 @@ import numpy as np
 from nbdl import core
 from nbdl.base import dtypes
 from nbdl.base.errors import error, unsupported
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.creation import sizes
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.promotion import convert, expect_kind
@@ -91,6 +91,8 @@ def layer_norm(
 ) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, with statistics of the last dimensions."""
     name = "layer_norm"
+    if casting.regions:
+        input, weight, bias = map(casting.raised, (input, weight, bias))
     dtype, dims = _last_dims(
         name, layout(name, input), normalized_shape, layout_if_any(name, weight), layout_if_any(name, bias)
     )
@@ -207,6 +209,7 @@ def instance_norm(
     return _channel_norm("instance_norm", input, use_input_stats, momentum, eps, *members, over_batch=False)
 
 
+@casting.in_float32
 def group_norm(
     input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-05
 ) -> Tensor:

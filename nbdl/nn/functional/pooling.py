@@ -84,7 +84,10 @@ def _places_of(best: Tensor, input: Tensor, plan: _Windows) -> Tensor:
         padded = apply(windows.pad, (x, scalar(outside, x._data.dtype)), (widths,))
         return apply(windows.windows, (padded,), (plan.size, plan.stride, plan.dilation))
 
-    values, places = slid(input.detach(), 0), slid(core.arange(nowhere).view(plane), nowhere)
+    values, places = (
+        slid(input.detach(), 0),
+        slid(core.arange(nowhere, device=input.device).view(plane), nowhere),
+    )
     found = (values == best.detach().view(*best.shape, *[1] * rank)) | (values != values)
     return core.where(found, places, nowhere).amin(tuple(range(-rank, 0)))
 
@@ -141,7 +144,7 @@ def _average(
     counts = divisor or _counts(
         input._data.shape[-rank:], totals._data.shape[-rank:], plan, bool(with_padding)
     )
-    return totals / (core.tensor(counts, dtype=totals.dtype) if isinstance(counts, np.ndarray) else counts)
+    return totals / (totals.new_tensor(counts) if isinstance(counts, np.ndarray) else counts)
 
 
 def avg_pool1d(

@@ -77,14 +77,14 @@ def _nearest(input: Tensor, dim: int, new: int, step: Any, exact: bool) -> Tenso
         # The gradient of a repetition is a sum, which is much faster than a scatter.
         repeated = input.unsqueeze(dim + 1).expand(*shape[: dim + 1], times, *shape[dim + 1 :])
         return repeated.clone().flatten(dim, dim + 1)
-    return input.index_select(dim, core.tensor(positions))
+    return input.index_select(dim, core.tensor(positions, device=input.device))
 
 
 def _blend(input: Tensor, dim: int, taps: Taps) -> Tensor:
     behind = (1,) * (input.ndim - dim - 1)
     terms = (
-        input.index_select(dim, core.tensor(positions))
-        * core.tensor(weights.reshape(-1, *behind), dtype=input.dtype)
+        input.index_select(dim, core.tensor(positions, device=input.device))
+        * input.new_tensor(weights.reshape(-1, *behind))
         for positions, weights in zip(*taps, strict=True)
     )
     return functools.reduce(core.add, terms)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nbdl import core
 from nbdl.base.errors import error
-from nbdl.core import Tensor
+from nbdl.core import Tensor, casting
 from nbdl.core.dispatch import apply
 from nbdl.core.values import Layout
 from nbdl.nn import functional as F
@@ -61,6 +61,9 @@ def _projected(drive: Tensor, state: Tensor, weight: Tensor, projection: Tensor)
 
 def all_states(drive: Tensor, state: Tensor, weights: Weights) -> Tensor:
     """The state after every step, as (parts, steps, batch, hidden)."""
+    if casting.regions:
+        state, *parts = casting.lowered(state, *weights[1:])
+        weights = Weights(weights.cell, *parts)
     _check(weights.cell, drive._data.layout, state._data.layout, weights.hidden._data.layout)
     bias = (weights.hidden_bias,) if weights.cell == "gru" and weights.hidden_bias is not None else ()
     return apply(recurrent.recurrent, (drive, state, weights.hidden, *bias), (weights.cell,))

@@ -57,7 +57,9 @@ class _NormBase(Module):
         for name in ("running_mean", "running_var"):
             values = core.empty(num_features, device=device, dtype=dtype) if track_running_stats else None
             self.register_buffer(name, values)
-        self.register_buffer("num_batches_tracked", core.tensor(0) if track_running_stats else None)
+        self.register_buffer(
+            "num_batches_tracked", core.tensor(0, device=device) if track_running_stats else None
+        )
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:

@@ -237,9 +237,9 @@ class ConvTranspose3d(_ConvTransposeNd):
 
 class _Lazy(LazyModuleMixin, _ConvNd):
     def _forget_parameters(self, bias: bool) -> None:
-        dtype = self.weight.dtype
-        self.weight = UninitializedParameter(dtype=dtype)
-        self.bias = UninitializedParameter(dtype=dtype) if bias else None
+        device, dtype = self.weight.device, self.weight.dtype
+        self.weight = UninitializedParameter(device=device, dtype=dtype)
+        self.bias = UninitializedParameter(device=device, dtype=dtype) if bias else None
 
     def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
         is_batched(type(self).__name__, tuple(input.shape), self._rank)

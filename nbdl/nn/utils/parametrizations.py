@@ -84,7 +84,7 @@ def spectral_norm(
 
 def _reflections(x: Tensor) -> Tensor:
     """The first columns of a product of reflections, whose normals lie below `x`'s diagonal."""
-    q = core.eye(*x.shape[-2:], dtype=x.dtype)
+    q = core.eye(*x.shape[-2:], dtype=x.dtype, device=x.device)
     for normal in reversed((x.tril(-1) + q).split(1, -1)):
         q = q - normal * (normal.mT @ q) * (2 / normal.square().sum(-2, True))
     return q
@@ -104,7 +104,7 @@ class _Orthogonal(Module):
             return self.forward(x.mT).mT
         if self.orthogonal_map == "householder":
             return self.base @ (_reflections(x) * x.diagonal(0, -2, -1).int().unsqueeze(-2))
-        lower, eye = pad(x.tril(), (0, rows - columns)), core.eye(rows, dtype=x.dtype)
+        lower, eye = pad(x.tril(), (0, rows - columns)), core.eye(rows, dtype=x.dtype, device=x.device)
         skew = lower - lower.mT
         q = (
             linalg.solve(eye - skew / 2, eye + skew / 2)
@@ -118,10 +118,16 @@ class _Orthogonal(Module):
         if rows < columns:
             return self.right_inverse(weight.mT).mT
         q, r = linalg.qr(
-            core.cat([weight, core.randn(*weight.shape[:-1], rows - columns, dtype=weight.dtype)], -1)
+            core.cat(
+                [
+                    weight,
+                    core.randn(*weight.shape[:-1], rows - columns, dtype=weight.dtype, device=weight.device),
+                ],
+                -1,
+            )
         )
         self.base = q * r.diagonal(0, -2, -1).sign().unsqueeze(-2)
-        return -core.eye(rows, columns, dtype=weight.dtype).expand_as(weight)
+        return -core.eye(rows, columns, dtype=weight.dtype, device=weight.device).expand_as(weight)
 
 
 def orthogonal(

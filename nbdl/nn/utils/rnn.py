@@ -48,7 +48,17 @@ class PackedSequence(_Fields):
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        return self._replace(data=self.data.to(*args, **kwargs))
+        """`batch_sizes` stays on the CPU."""
+        data = self.data.to(*args, **kwargs)
+        order, back = (None if each is None else each.to(data.device) for each in self[2:])
+        return self._replace(data=data, sorted_indices=order, unsorted_indices=back)
+
+    def cuda(self, device: Any = None) -> Self:
+        return self.to(self.data.cuda(device))
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.data.is_cuda
 
     def cpu(self) -> Self:
         return self.to("cpu")
@@ -66,7 +76,9 @@ class PackedSequence(_Fields):
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     if permutation is None:
         return None
-    return core.zeros_like(permutation).scatter(0, permutation, core.arange(len(permutation)))
+    return core.zeros_like(permutation).scatter(
+        0, permutation, core.arange(len(permutation), device=permutation.device)
+    )
 
 
 def pack_padded_sequence(
@@ -95,11 +107,19 @@ def pack_padded_sequence(
     order = np.argsort(-counts, stable=True)
     present = np.arange(counts.max())[:, None] < counts[order]
     steps, ranks = np.nonzero(present)
-    places = core.tensor(steps), core.tensor(order[ranks])
-    data, batch_sizes = input[places[::-1] if batch_first else places], core.tensor(present.sum(1))
+    places = core.tensor(steps, device=input.device), core.tensor(order[ranks], device=input.device)
+    data, batch_sizes = (
+        input[places[::-1] if batch_first else places],
+        core.tensor(present.sum(1), device="cpu"),
+    )
     if enforce_sorted:
         return PackedSequence(data, batch_sizes)
-    return PackedSequence(data, batch_sizes, core.tensor(order), core.tensor(np.argsort(order)))
+    return PackedSequence(
+        data,
+        batch_sizes,
+        core.tensor(order, device=input.device),
+        core.tensor(np.argsort(order), device=input.device),
+    )
 
 
 def pad_packed_sequence(
@@ -120,9 +140,9 @@ def pad_packed_sequence(
     present = np.arange(sizes[0]) < np.pad(sizes, (0, (total_length or len(sizes)) - len(sizes)))[:, None]
     # Every place that a sequence lacks reads one more row, which holds the padding.
     rows = np.where(present, present.cumsum().reshape(present.shape) - 1, len(data))
-    places, lengths = core.tensor(rows), core.tensor(present.sum(0))
+    places, lengths = core.tensor(rows, device=data.device), core.tensor(present.sum(0), device="cpu")
     if back is not None:
-        places, lengths = places[:, back], lengths[back]
+        places, lengths = places[:, back], lengths[back.cpu()]
     filled = pad(data, (0, 0) * (data.ndim - 1) + (0, 1), value=padding_value)
     return filled[places.T if batch_first else places], lengths
 

@@ -13,7 +13,7 @@ from nbdl.base import gpu
 from nbdl.base.settings import settings
 from nbdl.ops import move, views, windows
 from nbdl.ops.gpu.backend import KERNELS, kernel, placed
-from nbdl.ops.spec import INT32, Shape, Spec
+from nbdl.ops.spec import INT32, INT64, Shape, Spec
 from nbdl.ops.table import Op
 
 for _op in (views.reshape, views.permute, views.slice_):
@@ -130,6 +130,22 @@ def scatter(target: Any, indices: Sequence[Any], values: Any, accumulate: bool) 
         wide = target.astype(INT32)
         cupy.add.at(wide, indices, values.astype(INT32))
         target[...] = wide
+
+
+def scatter_into(target: Any, indices: Sequence[Any], values: Any, accumulate: bool) -> None:
+    """As `scatter`, where the values and positions may lie in the target."""
+    values, *indices = (
+        each.copy() if cupy.may_share_memory(each, target) else each
+        for each in map(placed, (values, *indices))
+    )
+    scatter(target, indices, values, accumulate)
+
+
+def argwhere(mask: Any) -> Any:
+    """Waits for the count."""
+    if not mask.size or not mask.ndim:
+        return cupy.empty((int(mask.size and gpu.download(mask)), mask.ndim), INT64)
+    return cupy.argwhere(mask)
 
 
 @kernel(move.index_put)

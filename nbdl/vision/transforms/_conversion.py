@@ -135,7 +135,7 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
 def _by_channel(name: str, given: Any, image: Tensor) -> Tensor | float:
     if isinstance(given, tuple | list) and len(given) == 1 and isinstance(given[0], float):
         return given[0]  # Making a tensor of it would cost more than the arithmetic on a small image.
-    values = core.as_tensor(given, dtype=image.dtype)
+    values = core.as_tensor(given, dtype=image.dtype, device=image.device)
     if values.dim() != 1:
         return values
     if len(values) not in (1, channels := image.shape[-3]):

@@ -108,7 +108,9 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
 
     rows, columns = sources(height, top, bottom), sources(width, left, right)
     if is_tensor(img):
-        return img.index_select(-2, core.tensor(rows)).index_select(-1, core.tensor(columns))
+        return img.index_select(-2, core.tensor(rows, device=img.device)).index_select(
+            -1, core.tensor(columns, device=img.device)
+        )
     # A crop has the image's mode and palette.
     padded = img.crop((0, 0, len(columns), len(rows)))
     pixels = np.asarray(img)[rows[:, None], columns]

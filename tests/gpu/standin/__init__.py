@@ -37,8 +37,9 @@ _module("cupy.cuda.cublas", cublas)
 _module("cupy.cuda.nccl", nccl, **nccl.CONSTANTS)
 for _name, _members in cuda.SUBMODULES.items():
     _module(f"cupy.cuda.{_name}", **_members)
-_module("cupyx")
+_module("cupyx", errstate=linalg.errstate)
 _module("cupyx.scipy")
+_module("cupyx.scipy.linalg", solve_triangular=linalg.solve_triangular)
 _module("cupyx.scipy.special", **ufuncs.SPECIAL)
 arrays.namespace = cupy
 

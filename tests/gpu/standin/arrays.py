@@ -93,7 +93,7 @@ class ndarray:
 
     # ---- views
 
-    def view(self, dtype=None):
+    def view(self, dtype=None, type=None):
         return self._view(self._host.view(self.dtype if dtype is None else dtype))
 
     def reshape(self, *shape):

@@ -10,6 +10,7 @@ from tests.gpu.standin.memory import MemoryPointer, UnownedMemory, alloc_pinned_
 __all__ = [
     "Device",
     "Event",
+    "MemoryHook",
     "MemoryPointer",
     "Stream",
     "UnownedMemory",
@@ -70,6 +71,12 @@ class Device:
     mem_info = property(lambda self: ((16 << 30) - machine.used[self.id], 16 << 30))
 
 
+class MemoryHook:
+    def __enter__(self):
+        machine.hooks.append(self)
+        return self
+
+
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._device, self._timed, self._time = machine.current.device, not disable_timing, None
@@ -95,7 +102,7 @@ def get_elapsed_time(start_event, end_event):
 class Stream:
     _pointers = itertools.count(16, 16)
 
-    def __init__(self, null=False, non_blocking=False):
+    def __init__(self, null=False, non_blocking=False, *, priority=None):
         self.ptr, self.device_id = (0, -1) if null else (next(self._pointers), machine.current.device)
 
     def _device(self):

@@ -69,7 +69,7 @@ class MemoryPointer:
 def pointer_at(address, anywhere=False):
     """For what is handed a bare address. It must be in a live block on the current GPU."""
     block = _blocks.get(address) or next(
-        (each for each in list(_blocks.values()) if each.ptr <= address < each.ptr + each.size), None
+        (each for each in list(_blocks.values()) if 0 <= address - each.ptr < len(each._bytes)), None
     )
     assert block and (anywhere or block.device_id == machine.current.device), "an illegal memory access"
     return MemoryPointer(block, address - block.ptr)
