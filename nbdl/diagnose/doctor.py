@@ -17,10 +17,11 @@ from nbdl.diagnose.trace import Trace
 FIRST_STEPS = 3
 """Traced in a row, wherever a new loop starts."""
 LONGEST_GAP = 2000
-"""Steps. Until then the gap between traces is half the steps so far."""
-SHARE = 0.015
-ALLOWANCE = 1.0
-"""Seconds that checks may take at once. Beyond that they keep to `SHARE` of the time."""
+"""Steps. Until then the gap between traces doubles."""
+SHARE = 0.01
+ALLOWANCE, OVERDRAFT = 0.08, 1.0
+"""Seconds. Routine traces keep to `SHARE` of the time once they have used the first. A loop's first steps,
+and those that would settle a suspicion, may use the second too."""
 _EVENTS = ("examine", "conclude", "on_loss", "on_pass", "on_repeat", "on_window", "on_optimizer", "on_update")
 
 
@@ -66,23 +67,21 @@ class Doctor(Follower):
     def wants_trace(self, novel: bool) -> bool:
         if novel:
             self._steps, self._owed = 0, FIRST_STEPS
-            return True
-        if self._eager:
+        elif self._eager:
             self._eager = False
             self._owed = self._owed or any(each.eager for each in self._checks)
         if not self._owed and self._steps < self._due:
             return False
         now = perf_counter()
         self._credit, self._credited = min(ALLOWANCE, self._credit + SHARE * (now - self._credited)), now
-        return self._credit > 0
+        return self._credit > (-OVERDRAFT if self._owed else 0)
 
     def on_trace(self, trace: Trace) -> None:
-        # The panel's traces come here too only if they were wanted, so the schedule is the doctor's own.
         began = thread_time()
         self._run("examine", trace)
-        self._owed = max(0, self._owed - 1) if trace.passes else 0 if self._steps else self._owed - 1
-        self._due = self._steps + min(LONGEST_GAP, max(2, self._steps // 2))
-        self._credit -= thread_time() - began
+        self._owed = max(0, self._owed - 1) if trace.passes or trace.updates else min(max(0, self._owed - 1), 1)
+        self._due = self._steps + min(LONGEST_GAP, max(2, self._steps))
+        self._credit = max(self._credit - (thread_time() - began), -2 * OVERDRAFT)
 
     def on_loss(self, site: RawSite | None, loss: float) -> None:
         self._run("on_loss", site, loss)
@@ -109,6 +108,7 @@ class Doctor(Follower):
 
     def conclude(self) -> None:
         self._run("conclude")
+        self._credit = ALLOWANCE
         self.flush()
 
     def flush(self) -> None:

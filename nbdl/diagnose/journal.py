@@ -74,7 +74,8 @@ class Journal:
         """For a view among the step's results: the array from outside that it is a view of."""
         self._fresh: dict[Key, Began] = {}
         self._numbered = False
-        self._tapes: dict[int, tuple[Any, list[int]]] = {}
+        self._tapes: dict[int, tuple[Any, Any, list[int], list[int]]] = {}
+        """By id: a tape, its entry, the inputs that it writes, and its other large ones."""
         self.closing = False
         """Whether the step ends once the recorded ops have run."""
 
@@ -98,9 +99,18 @@ class Journal:
 
     # ---- ops
 
+    def _cells(self, values: Sequence[Value]) -> list[Cell]:
+        first, end, cells = self._first, self._serial, []
+        for value in values:
+            try:
+                serial = value.serial
+            except AttributeError:
+                serial = value.serial = 0
+            cells.append(serial if first <= serial < end else getattr(value, "array", None))
+        return cells
+
     def _cell(self, value: Value) -> Cell:
-        serial = getattr(value, "serial", 0)
-        return serial if self._first <= serial < self._serial else getattr(value, "array", None)
+        return self._cells((value,))[0]
 
     def _use(self, tensor: Tensor) -> Use:
         edge = (LEAF if tensor._node is None else tensor._node.time) if tensor._tracked else 0
@@ -119,7 +129,10 @@ class Journal:
         cells: list[Cell] = []
         for tensor in inputs:
             value = tensor._data
-            cell: Any = getattr(value, "serial", 0)
+            try:
+                cell: Any = value.serial
+            except AttributeError:  # which is slow, so a parameter gets a number once
+                cell = value.serial = 0
             if not first <= cell < start:
                 cell = getattr(value, "array", None)
                 plain = tensor.__class__ is Tensor and cell is not None
@@ -143,11 +156,9 @@ class Journal:
             self.overflowed()
 
     def writing(self, values: Sequence[Value]) -> None:
-        met, first = self.undo.met, self._first
-        for value in values:
-            serial = getattr(value, "serial", 0)
-            inside = first <= serial < self._serial
-            array = self._roots.get(serial) if inside else getattr(value, "array", None)
+        met = self.undo.met
+        for cell in self._cells(values):
+            array = self._roots.get(cell) if cell.__class__ is int else cell
             if id(array) not in met and array is not None:
                 self.undo.save(array)
 
@@ -160,13 +171,7 @@ class Journal:
         site: RawSite | None,
         scope: Scope | None,
     ) -> None:
-        first, start = self._first, self._serial
-        cells = [
-            serial
-            if first <= (serial := getattr(value, "serial", 0)) < start
-            else getattr(value, "array", None)
-            for value in values
-        ]
+        cells, start = self._cells(values), self._serial
         if op is move.write and getattr(cells[1], "nbytes", 0) > LARGE:
             self._hold(cells[1])
         made = []
@@ -184,7 +189,7 @@ class Journal:
         if given is not None and (self._numbered or not self.closing):
             values, live = given()
             if self._numbered:
-                cells = list(map(self._cell, values))
+                cells = self._cells(values)
             if not self.closing:
                 slots = [slot for slot, wanted in enumerate(tape.wanted) if wanted]
                 for slot, value in zip(slots, live, strict=True):
@@ -192,15 +197,16 @@ class Journal:
                 self._numbered = True
         self._serial += len(tape.wanted)
         known = self._tapes.get(id(tape))
-        if known is None:
-            large = [i for i, array in enumerate(inputs) if array.nbytes > LARGE]
-            known = self._tapes[id(tape)] = tape, large
-        met = self.undo.met
-        for position in _written_by(tape) if entry is None else entry.program.written:
+        if known is None or known[1] is not entry:
+            written = list(_written_by(tape) if entry is None else entry.program.written)
+            large = [i for i, array in enumerate(inputs) if array.nbytes > LARGE and i not in written]
+            known = self._tapes[id(tape)] = tape, entry, written, large
+        met, held = self.undo.met, self._large
+        for position in known[2]:
             if id(cells[position]) not in met and cells[position].__class__ is not int:
                 self.undo.save(cells[position])
-        for position in known[1]:
-            if id(cells[position]) not in self._large and cells[position].__class__ is not int:
+        for position in known[3]:
+            if id(cells[position]) not in held and cells[position].__class__ is not int:
                 self._hold(cells[position])
         self.entries.append(Taped(tape, places, cells, start, entry and entry.program, entry))
 
