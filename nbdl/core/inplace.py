@@ -85,6 +85,8 @@ def assign(target: Tensor, source: Tensor, computed: bool = False) -> Tensor:
     exposed = [each._data for each in (target, source) if each._storage.exports]
     submit(context, move.write, (target._data, source._data), (), site, exposed, 1)
     mark_written((target._storage,), site)
+    if context.journal is not None and base.__class__ is not Tensor:
+        context.journal.editing(base, site)
     if target._data.dtype.kind == "i":  # labels, perhaps, and a recorded op that rejects them sees no storage
         target._data.origin = base._data.origin = "write", site, context.scope
     if node is not None:

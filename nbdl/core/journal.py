@@ -52,6 +52,9 @@ class Journal(Protocol):
     def calling(self, module: Any, site: RawSite | None) -> Callable[[Any], Any] | None:
         """A module is called from outside any other. What this returns is to be given the call's result."""
 
+    def editing(self, parameter: Any, site: RawSite | None) -> None:
+        """A parameter is written in place, other than by a built-in optimizer."""
+
     def differentiating(self, plan: Any, outputs: Sequence[Any], site: RawSite | None, adds: bool) -> None:
         """A backward pass begins. It `adds` to the leaves' `grad`, unless it is `autograd.grad`."""
 

@@ -79,7 +79,9 @@ class Doctor(Follower):
     def on_trace(self, trace: Trace) -> None:
         began = thread_time()
         self._run("examine", trace)
-        self._owed = max(0, self._owed - 1) if trace.passes or trace.updates else min(max(0, self._owed - 1), 1)
+        self._owed = (
+            max(0, self._owed - 1) if trace.passes or trace.updates else min(max(0, self._owed - 1), 1)
+        )
         self._due = self._steps + min(LONGEST_GAP, max(2, self._steps))
         self._credit = max(self._credit - (thread_time() - began), -2 * OVERDRAFT)
 

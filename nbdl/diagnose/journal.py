@@ -64,6 +64,8 @@ class Journal:
         self.undo = Undo()
         self.passes: dict[Key, Began] = {}
         """The latest backward pass at each site, for the steps that run without their Python."""
+        self.edits: dict[int, RawSite | None] = {}
+        """By id: where parameters were set by hand since the last trace, which a step may hide."""
         self.opened = False
         """Whether the step has more than the preparing of data."""
         self.held = self.largest = 0
@@ -115,7 +117,8 @@ class Journal:
     def _use(self, tensor: Tensor) -> Use:
         edge = (LEAF if tensor._node is None else tensor._node.time) if tensor._tracked else 0
         value = tensor._data
-        return Use(self._cell(value), edge, ref(tensor), value.shape, value.dtype, origin_of(tensor))
+        origin = self.edits.get(id(tensor)) or origin_of(tensor)
+        return Use(self._cell(value), edge, ref(tensor), value.shape, value.dtype, origin)
 
     def _hold(self, array: Any) -> None:
         self._large.add(id(array))

@@ -94,6 +94,7 @@ def parameter_of(datum: Datum) -> str:
 
 
 def parameters(data: Sequence[Datum]) -> str:
+    data = sorted(data, key=lambda each: each.users[0].index if each.users else 0)
     names = [parameter_of(each) for each in data[:MOST_NAMES]]
     if len(data) > MOST_NAMES:
         names[-1] = f"{len(data) - MOST_NAMES + 1} more"

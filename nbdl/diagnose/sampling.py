@@ -100,6 +100,8 @@ class Sampler(Journal):
         """By line and mode: the site, `_count` at its last call, and its calls since that changed."""
         self._seen: dict[Key, RawSite | None] = {}
         self._optimizers: dict[int, Any] = {}
+        self._leaves: list[Any] = []
+        """Kept alive for calls that skip their Python, and so call no module."""
         self._models: dict[int, Any] = {}
         """Those called in the window. Scopes hold them weakly, and a trace may outlast their variable."""
         self.is_large = False
@@ -151,6 +153,17 @@ class Sampler(Journal):
                 self._restart()
                 self.detailed = True
 
+    def _see(self, site: RawSite | None) -> None:
+        if len(self._seen) >= MOST_SITES:
+            self._seen.clear()
+        self._seen[key_of(site)], self._novel = site, True
+
+    def editing(self, parameter: Any, site: RawSite | None) -> None:
+        if key_of(site) not in self._seen:
+            self._see(site)
+        if self._novel and not self._updating and len(self.edits) < MOST_SITES:
+            self.edits[id(parameter)] = site
+
     def _pending(self) -> bool:
         recorder = self.context.recorder
         return recorder is not None and bool(recorder._forms)
@@ -161,9 +174,7 @@ class Sampler(Journal):
         self._graph = False
         self.opened, self._adds, self._site = True, adds, key_of(site)
         if self._site not in self._seen:
-            if len(self._seen) >= MOST_SITES:
-                self._seen.clear()
-            self._seen[self._site], self._novel = site, True
+            self._see(site)
         if self.detailed and self._boundary is not None and _earliest(plan) < self._began:
             self._inner.add(self._boundary)
         for follower in self.followers:
@@ -249,7 +260,7 @@ class Sampler(Journal):
                 for follower in self._wanting:
                     self._safely(follower, follower.on_trace, trace)
                 trace.release()
-            self._novel = False
+            self._novel, self.edits = False, {}
         if len(self.steps) == 1:
             self._baseline = self.held
         self._follows = traced and (opened or self._follows)
@@ -283,6 +294,7 @@ class Sampler(Journal):
             self.steps.append(self.next_step())
         with self.aside():
             self._tell("on_window", self)
+        self._leaves = self.leaves()
         self.forget()
         self.steps, self._baseline, self._began, self._models = [], 0, tick(), {}
         self.failure, self.unstepped, self.alarmed = None, False, False
@@ -337,7 +349,7 @@ class Sampler(Journal):
             try:
                 self.finish(failure, restart=True)
             finally:
-                self.undo, self.is_large = Undo(), False
+                self.undo, self.is_large, self._leaves = Undo(), False, []
 
     # ---- telling the followers
 

@@ -108,14 +108,14 @@ def _history(root: Node) -> Iterator[Line]:
             if edge is not None and id(edge) not in seen:
                 seen.add(id(edge))
                 (nodes if isinstance(edge, Node) else leaves).append(edge)
-    lines: dict[Site | None, list[str]] = {}
+    lines: dict[str, list[Node]] = {}
     for node in sorted(nodes, key=lambda node: -node.time):
-        site = resolve(node.site)
-        if site in lines or len(lines) < MOST_LINES:
-            lines.setdefault(site, []).insert(0, node.form.op.name)
-    for site, names in lines.items():
-        shown = list(dict.fromkeys(names))
-        yield f"from {', '.join(shown[:4])}{', ...' if len(shown) > 4 else ''}", site
+        line = str(resolve(node.site))
+        if line in lines or len(lines) < MOST_LINES:
+            lines.setdefault(line, []).insert(0, node)
+    for members in lines.values():
+        shown = list(dict.fromkeys(node.form.op.name for node in members))
+        yield f"from {', '.join(shown[:4])}{', ...' if len(shown) > 4 else ''}", members[-1].site
     if leaves:
         more = f" and {len(leaves) - 3} more" if len(leaves) > 3 else ""
         yield (

@@ -12,6 +12,7 @@ from nbdl.base.context import local, structure
 from nbdl.base.errors import error
 from nbdl.base.sites import here
 from nbdl.core import Tensor, no_grad
+from nbdl.core.node import tick
 from nbdl.optim.stepping import Handle, Hook, add_hook, everywhere, managed
 
 Group = dict[str, Any]
@@ -60,7 +61,7 @@ class Optimizer:
         self.defaults = defaults
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
-        self._made = here()
+        self._made, self._made_when = here(), tick()
         _alive[id(self)] = self
         groups: list[Any] = list(params)
         if not groups:
@@ -224,7 +225,7 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         # A site holds a code object, which does not pickle, and hooks often do not either.
-        return {**vars(self), "_made": None, "_scheduled_at": None, "_hooks": None}
+        return {**vars(self), "_made": None, "_made_when": None, "_scheduled_at": None, "_hooks": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -1,6 +1,8 @@
 """The doctor finds each mistake on its line, says nothing of sound programs, and changes no result."""
 
+import contextlib
 import importlib
+import math
 import re
 import subprocess
 import sys
@@ -38,17 +40,14 @@ def test_a_sound_program_draws_no_finding_and_keeps_its_bits(name, mode):
     with nbdl.watch(quiet=True) as watch:
         watched = afresh(SOUND[name], mode).losses
     assert [str(each) for each in watch.findings] == []
-    assert watched == afresh(SOUND[name], mode).losses
+    assert all(map(math.isfinite, watched)) and watched == afresh(SOUND[name], mode).losses
 
 
 @pytest.mark.parametrize(("name", "mode"), runs(UNSOUND))
 def test_a_mistake_is_the_first_finding_and_names_its_line(name, mode):
     program = UNSOUND[name]
-    try:
-        with nbdl.watch(quiet=True) as watch:
-            program.run(mode)
-    except program.raises or ():
-        pass
+    with contextlib.suppress(program.raises or ()), nbdl.watch(quiet=True) as watch:
+        program.run(mode)
     first = watch.findings[0]
     assert first.kind == program.kind and first.fix and len(first.sites) <= 4
     assert (program.filename, program.line) in [(each.filename, each.lineno) for each in first.sites], first

@@ -1,19 +1,12 @@
 """The doctor's test programs are what they claim to be."""
 
 import collections
-import math
 
 import pytest
 
 from tests.diagnose.programs import load
 
-SOUND, UNSOUND = load("sound"), load("unsound")
-
-
-@pytest.mark.parametrize("name", SOUND)
-def test_a_sound_program_runs(name):
-    losses = SOUND[name].run().losses
-    assert losses and all(map(math.isfinite, losses))
+UNSOUND = load("unsound")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -174,7 +174,10 @@ def test_silencing_by_kind_and_by_line(capsys):
 def test_raising_stops_the_loop_after_a_whole_step(mode):
     model, batches = nn.Linear(4, 1), iter(nbdl.randn(50, 8, 4))
     train = trainer(mode, model, lambda out, x: (out - x.sum(1)).square().mean())
-    with pytest.raises(MistakeError, match="paired with every other") as raised, nbdl.watch(raises=True) as watch:
+    with (
+        pytest.raises(MistakeError, match="paired with every other") as raised,
+        nbdl.watch(raises=True) as watch,
+    ):
         train(batches)
     assert watch.findings == [raised.value.finding] and len(list(batches)) == 49
     assert np.isfinite(train(nbdl.randn(5, 8, 4))).all()

@@ -6,6 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from nbdl.diagnose.watching import KINDS
 from tests.hub import fetch
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -21,6 +22,8 @@ def execute(name, folder, monkeypatch):
     # This is where a step that fell back from native code would say so.
     warnings = [out.text for cell in outputs.values() for out in cell if out.get("name") == "stderr"]
     assert warnings == []
+    shown = (out.get("data", {}).get("text/plain", "") for cell in outputs.values() for out in cell)
+    assert [text for text in shown if text.startswith(tuple(f"[{kind}]" for kind in KINDS))] == []
     return outputs
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbdl.base.sites import RawSite, Site, resolve
 from nbdl.diagnose.findings import Finding, located
-from nbdl.diagnose.trace import Call, Datum, Trace
+from nbdl.diagnose.trace import Call, Datum, Trace, upstream
 
 PASSING = frozenset({"reshape", "permute", "expand", "slice", "cast", "copy", "dropout"})
 """Ops that hand values on as they are, or as good as."""
@@ -71,6 +71,10 @@ def entering(call: Call) -> list[Datum]:
         if each.role != "number"
         and (each.maker is None or each.maker.raw_site != call.raw_site or not loss_function(each.maker))
     ]
+
+
+def is_data(datum: Datum) -> bool:
+    return bool(datum.shape) and not any(each.role == "parameter" for each in upstream([datum]))
 
 
 def has_weights(call: Call) -> bool:

@@ -9,7 +9,7 @@ from nbdl.base.sites import RawSite
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, finding, held
 from nbdl.diagnose.findings import Finding
-from nbdl.diagnose.measures import counted, norm, number, sample
+from nbdl.diagnose.measures import counted, norm, number, rms
 from nbdl.diagnose.trace import Clearing, Datum, Pass, Slot, Trace
 
 MOST_TRACES = 40
@@ -28,7 +28,7 @@ class _Seen:
 
 
 def _mark(datum: Datum) -> float | None:
-    return None if datum.array is None else float(sample(datum.array).sum())
+    return None if datum.array is None else rms(datum.array)
 
 
 class NeverCleared(Check):

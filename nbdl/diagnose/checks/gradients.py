@@ -54,66 +54,73 @@ class DeadTerms(Check):
         """By the line that adds a Python number: that number, and what was read before it."""
 
     def examine(self, trace: Trace) -> Iterator[Finding]:
-        terms = [pair for each in trace.passes if each.adds for root in each.roots for pair in _terms(root)]
-        if terms:
-            flow, trained = Flow(trace), held()
-        for added, term in terms:
-            makers = [
-                each.maker for each in upstream([term], _is_constant) if each.maker and not each.requires_grad
-            ]
-            for call in makers:
-                cut = cut_at(call) if not _is_constant(call) else None
-                behind = _parameters_behind(call, flow, trained) if cut else []
-                if cut and behind and not _serves_elsewhere(call, term):
-                    yield _report(cut, added, behind, term.array)
-                    break
-            else:
-                if all(_is_constant(call) for call in makers):
-                    yield from self._from_python(trace, added, term, flow, trained)
+        for root in (root for each in trace.passes if each.adds for root in each.roots):
+            terms = list(_terms(root))
+            if any(_cancels(term) for _, term in terms):
+                continue
+            for added, term in terms:
+                made = upstream([term], _is_constant)
+                cuts = [each.maker for each in made if each.maker and not _is_constant(each.maker)]
+                if not cuts:
+                    yield from self._from_python(trace, added, term)
+                for call in cuts:
+                    cut, behind = cut_at(call), _parameters_behind(call)
+                    if cut and behind and not _serves_elsewhere(call, term):
+                        yield _report(cut, added, behind, term.array)
+                        break
 
-    def _from_python(
-        self, trace: Trace, added: Call, term: Datum, flow: Flow, trained: set[int]
-    ) -> Iterator[Finding]:
-        """A number that changes from step to step, after a value that leads nowhere else has been read."""
+    def _from_python(self, trace: Trace, added: Call, term: Datum) -> Iterator[Finding]:
+        """A number that changes from step to step, after values have been read that it may come from."""
         since = max((each.index for each in trace.passes if each.index <= added.index), default=0)
-        reads = [
-            (cut, behind)
-            for call in forward(trace, "read")
-            if since <= call.index < added.index and (cut := cut_at(call))
-            if (behind := _parameters_behind(call, flow, trained))
-        ]
+        calls = (call for call in forward(trace, "read") if since <= call.index < added.index)
+        reads = [cut for call in calls if (cut := cut_at(call)) and _parameters_behind(call)]
         if not reads or term.array is None:
             return
         value, totals = float(term.array.reshape(())), dict[Key, float]()
-        for cut, _ in reads:
+        for cut in reads:
             if (array := cut.call.operands[0].array) is not None:
                 key = key_of(cut.call.raw_site)
                 totals[key] = totals.get(key, 0.0) + float(array.sum())
         before, earlier = self._numbers.get(key_of(added.raw_site), (value, {}))
         self._numbers[key_of(added.raw_site)] = value, totals
-        if before != value:
 
-            def misfit(read: tuple[Cut, list[Datum]]) -> float:
-                key = key_of(read[0].call.raw_site)
-                return abs(totals.get(key, math.inf) * before - earlier.get(key, 0.0) * value) / (
-                    abs(totals.get(key, 0.0) * before) + 1e-30
-                )
+        def is_in_proportion(cut: Cut) -> bool:
+            now, then = (each.get(key_of(cut.call.raw_site), math.nan) for each in (totals, earlier))
+            return math.isclose(now * before, then * value, rel_tol=1e-6)
 
-            cut, behind = min(reversed(reads), key=misfit)
-            yield _report(cut, added, behind, term.array)
+        # What the loss also uses with its gradient may only have been read to be logged.
+        likely = [*filter(is_in_proportion, reads)] or [
+            cut for cut in reads if cut.how == "NumPy" or not any(x.reached for x in _sources(cut.call))
+        ]
+        if before != value and likely:
+            yield _report(likely[-1], added, _parameters_behind(likely[-1].call), term.array)
+
+    def conclude(self) -> Iterator[Finding]:
+        self._numbers.clear()
+        return iter(())
 
 
 def _is_constant(call: Call) -> bool:
     return not any(each.requires_grad for each in call.operands)
 
 
-def _parameters_behind(call: Call, flow: Flow, trained: set[int]) -> list[Datum]:
-    """Those that are being trained, if the loss makes no other use of what the op cut off."""
-    sources = [each for each in upstream(call.operands, _is_constant) if each.requires_grad]
-    if any(each in flow.live and each.role != "parameter" for each in sources):
-        return []
-    leaves = [each for each in upstream(sources) if each.role == "parameter" and each.requires_grad]
+def _sources(call: Call) -> list[Datum]:
+    """The values in the graph that its operands are, or were taken from."""
+    behind = upstream(call.operands, lambda each: not each.results[0].requires_grad)
+    return [each for each in behind if each.requires_grad]
+
+
+def _parameters_behind(call: Call) -> list[Datum]:
+    """Those that are being trained."""
+    trained = held()
+    leaves = [each for each in upstream(_sources(call)) if each.role == "parameter" and each.requires_grad]
     return [each for each in leaves if each.reached or id(each.tensor) in trained]
+
+
+def _cancels(term: Datum) -> bool:
+    """Whether it takes a differentiated term's value out again, as `soft + (hard - soft).detach()` does."""
+    parts = upstream([term], lambda call: call.name in ("add", "sub", "neg", "mul", "detach"))
+    return any(each.reached and math.prod(each.shape) == 1 for each in parts)
 
 
 def _serves_elsewhere(call: Call, term: Datum) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import Check, entering, finding, forward, loss_function
+from nbdl.diagnose.checks.check import Check, entering, finding, forward, is_data, loss_function, made_by
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.trace import Call, Datum, Trace, upstream
 from nbdl.ops import TABLE, Kind
@@ -152,12 +152,21 @@ def _product(call: Call, states: list[State], rank: int) -> State:
     return _Mixed(call, call) if merged is _MEANT and "attend" in call.within else merged
 
 
+def _is_loss_by_hand(call: Call) -> bool:
+    """A difference from targets, log-probabilities weighted by them, or one score picked for each label."""
+    if call.name == "index":
+        scores, *indices = call.operands
+        return len(scores.shape) == len(indices) == 2 and all(map(is_data, indices))
+    if call.name not in ("sub", "mul") or call.operands[0].shape != call.operands[1].shape:
+        return False
+    return call.name == "sub" or any(made_by(each) in ("log", "log_softmax") for each in call.operands)
+
+
 def _predictions(trace: Trace) -> Iterator[tuple[Datum, set[int], Call]]:
     """What a loss compares with targets, with the sizes that the targets have, and that loss."""
     groups: dict[Any, list[tuple[Datum, Call]]] = {}
     for call in forward(trace):
-        same = call.name == "sub" and call.operands[0].shape == call.operands[1].shape
-        if loss_function(call) or (same and not call.modules):
+        if loss_function(call) or (not call.scope and _is_loss_by_hand(call)):
             key = call.raw_site and (id(call.raw_site[0]), call.raw_site[1])
             groups.setdefault(key, []).extend((each, call) for each in entering(call) if each.shape)
     for given in groups.values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,13 +11,15 @@ from typing import Any
 from nbdl.base.sites import RawSite
 from nbdl.core.tensors import Tensor
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import Check, finding, forward, held, loss_function
+from nbdl.diagnose.checks.check import Check, finding, forward, held, is_data, loss_function, made_by
+from nbdl.diagnose.cutting import way_out
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import Key, key_of
 from nbdl.diagnose.measures import counted
-from nbdl.diagnose.trace import Call, Datum, Trace, downstream, upstream
+from nbdl.diagnose.trace import Call, Datum, Trace, downstream
 from nbdl.nn.modules.batchnorm import _BatchNorm
 
+LEAST_PREDICTIONS = 8
 LEAST_GRAPHS = 4
 MOST_GRAPHS = 4096
 
@@ -58,10 +61,6 @@ class TrainingInEval(Check):
                 )
 
 
-def _is_data(datum: Datum) -> bool:
-    return bool(datum.shape) and not any(each.role == "parameter" for each in upstream([datum]))
-
-
 class EvaluatingInTrain(Check):
     """Targets, samples and repeated draws are also made under `no_grad()` in train mode. A score is not."""
 
@@ -77,7 +76,7 @@ class EvaluatingInTrain(Check):
         random: dict[Key, list[Call]] = {}
         inputs: dict[Any, tuple[Key, Datum | None]] = {}
         for call in forward(trace):
-            if call.grad_enabled or call.scope is None:
+            if call.scope is None:
                 continue
             scope = call.scope
             while scope[0] is not None:
@@ -100,7 +99,10 @@ class EvaluatingInTrain(Check):
                 each for call in calls for each in (call.results if call.name == "dropout" else call.operands)
             ]
             later = list(downstream(starts))
-            if any(each.reached or each.requires_grad for call in later for each in call.results):
+            if any(each.reached for call in later for each in call.results):
+                continue
+            # A loss that has a graph may be differentiated in the next cell.
+            if any(each.requires_grad and not each.shape for call in later for each in call.results):
                 continue
             scores = (call for call in later if not call.scope or loss_function(call))
             score = next((call for call in scores if _is_score(call)), None)
@@ -135,8 +137,15 @@ def _whole(datum: Datum) -> Any:
 
 
 def _is_score(call: Call) -> bool:
+    if call.name == "read":  # predicted classes, on their way to NumPy
+        given = call.operands[0]
+        return (
+            way_out(call) != "" and made_by(given) == "argmax" and math.prod(given.shape) >= LEAST_PREDICTIONS
+        )
+    if call.results and call.results[0].requires_grad:
+        return False
     compares = call.name in ("eq", "sub") and call.operands[0].shape == call.operands[1].shape
-    return (compares or bool(loss_function(call))) and any(map(_is_data, call.operands))
+    return (compares or bool(loss_function(call))) and any(map(is_data, call.operands))
 
 
 @dataclass

@@ -11,7 +11,7 @@ from nbdl.diagnose.checks.check import Check, finding, held, parameters_of
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import made_at
 from nbdl.diagnose.measures import counted
-from nbdl.diagnose.trace import Call, Datum, Trace
+from nbdl.diagnose.trace import Call, Datum, Trace, Update
 from nbdl.nn import Module, Parameter
 
 
@@ -37,42 +37,49 @@ class StaleOptimizer(Check):
     def examine(self, trace: Trace) -> Iterator[Finding]:
         if not trace.passes:
             return
-        orphans = [each for each in _orphans(trace) if isinstance(each.tensor, Parameter)]
+        orphans = [
+            each for each in _orphans(trace) if isinstance(each.tensor, Parameter) and each.users[0].modules
+        ]
         active = {id(each.tensor) for each in trace.data if each.role == "parameter" and each.users}
+        present = {id(p) for each in orphans for p in each.users[0].modules[0].parameters()}
         for update in trace.updates if orphans else ():
             holds = [each for each in parameters_of(update.optimizer) if each.requires_grad]
-            user = orphans[0].users[0]
-            present = {
-                id(p) for each in orphans for top in each.users[0].modules[:1] for p in top.parameters()
-            }
             gone = [each for each in holds if id(each) not in active and id(each) not in present]
-            whole = len(gone) == len(holds)
-            if not gone or not user.modules or not (whole or self._replaced(gone, holds, present)):
-                continue
-            if whole and any(c.gradient is not None for c in update.changes) and len(trace.updates) > 1:
-                continue  # another pass served it
-            module = user.modules[0 if whole else -1]
-            name, made = naming.name_of(module, user.modules), update.optimizer._made
-            yield finding(
-                "stale-optimizer",
-                f"the optimizer does not hold the parameters of {name}, so they never change",
-                "make the optimizer again after making the model, or replacing a part of it",
-                [
-                    *([] if whole else [("parameter made at", made_at(orphans[0].tensor))]),
-                    *((f"{name} made at", site) for site in _made_beside(module, made)),
-                    ("optimizer made at", made),
-                    ("stepped at", update.raw_site),
-                ],
-                [
-                    f"it holds {counted(len(gone), 'tensor')} that took no part in the step",
-                    f"no optimizer holds {naming.parameters(orphans)}, which got gradients",
-                ],
-            )
+            if holds and len(gone) == len(holds):
+                served = len(trace.updates) > 1 and any(each.gradient for each in update.changes)
+                if not served:  # by a pass of an earlier step
+                    yield _stale(update, orphans, gone, whole=True)
+            elif any(id(each) in present for each in holds):
+                late = [each for each in orphans if id(each.tensor) in present and _is_later(each, update)]
+                if late or (gone and naming.owner_of(gone[0]) is None):
+                    yield _stale(update, late or orphans, gone, whole=False)
 
-    @staticmethod
-    def _replaced(gone: list[Any], holds: list[Any], present: set[int]) -> bool:
-        """Whether it is this model's optimizer, and no other model has the parameters that are missing."""
-        return any(id(each) in present for each in holds) and naming.owner_of(gone[0]) is None
+
+def _is_later(datum: Datum, update: Update) -> bool:
+    """Whether its layer was made after the optimizer. Nothing has written it since."""
+    storage, made = datum.tensor._storage, getattr(update.optimizer, "_made_when", None)
+    return (
+        made is not None and storage.written > made and storage.written_at == datum.users[0].modules[-1]._made
+    )
+
+
+def _stale(update: Update, orphans: list[Datum], gone: list[Any], whole: bool) -> Finding:
+    modules, made = orphans[0].users[0].modules, getattr(update.optimizer, "_made", None)
+    module = modules[0 if whole else -1]
+    name = naming.name_of(module, modules)
+    places = [(f"{name} made at", site) for site in _made_beside(module, made)]
+    if not whole:
+        places.insert(0, ("parameter made at", made_at(orphans[0].tensor)))
+    evidence = [f"no optimizer holds {naming.parameters(orphans)}, which got gradients"]
+    if gone:
+        evidence.append(f"this one holds {counted(len(gone), 'tensor')} that took no part in the step")
+    return finding(
+        "stale-optimizer",
+        f"the optimizer does not hold the parameters of {name}, so they never change",
+        "make the optimizer again after making the model, or changing its layers",
+        [*places, ("optimizer made at", made), ("stepped at", update.raw_site)],
+        evidence,
+    )
 
 
 def _kept_in(owner: Any, thing: Any) -> str:

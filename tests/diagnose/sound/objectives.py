@@ -275,3 +275,27 @@ def attention_over_a_bag():
         return F.cross_entropy(model.out(model.score(h).softmax(0).T @ h), label)
 
     return fit(model, loss_of, batches=bags)
+
+
+@sound
+def error_rate_with_the_gradient_of_a_smooth_loss():
+    (x, y), model = table(), mlp(6, 16, 4)
+
+    def loss_of():
+        scores = model(x)
+        smooth, rate = F.cross_entropy(scores, y), (scores.argmax(1) != y).float().mean()
+        return rate + smooth - smooth.detach()
+
+    return fit(model, loss_of)
+
+
+@sound
+def logged_loss_and_a_scheduled_constant():
+    (x, y), model, log = table(), mlp(6, 16, 4), []
+
+    def loss_of():
+        loss = F.cross_entropy(model(x), y)
+        log.append(loss.item())
+        return loss + 1 / len(log)
+
+    return fit(model, loss_of)

@@ -363,3 +363,20 @@ def forecast_rolled_out_with_gradients_on():
     for _ in range(100):
         state = cell(torch.ones(2, 3), state)  # <- here
     return harms.holds_graphs([state.sum().item()], [state])
+
+
+@unsound("stale-optimizer")
+def layer_appended_after_the_optimizer():
+    (x, y), model = table(), mlp(6, 16, 4)
+    optimizer = adam(model)
+    model.append(nn.Linear(4, 4))  # <- here
+    still = harms.watch_still(model[-1].weight)
+    return still(fit(model, lambda: F.cross_entropy(model(x), y), optimizer))
+
+
+@unsound("wrong-mode")
+def predictions_scored_in_numpy_with_dropout_on():
+    (x, y), model = table(), nn.Sequential(mlp(6, 16, 16), nn.Dropout(), nn.Linear(16, 4))
+    losses = fit(model, lambda: F.cross_entropy(model(x), y))
+    predicted = model(x).argmax(1).numpy()  # <- here
+    return [*losses, (predicted == y.numpy()).mean()], lambda: not torch.equal(model(x), model(x))

@@ -241,3 +241,30 @@ def loop_stops_one_block_short():
         return F.cross_entropy(h, y)
 
     return harms.no_gradient(fit(blocks, loss_of, steps=60), blocks[2].weight)
+
+
+@unsound("cut-gradient")
+def distance_of_the_predicted_class():
+    (x, y), model = table(), mlp(6, 16, 4)
+    terms = []
+
+    def loss_of():
+        scores = model(x)
+        predicted = scores.argmax(1)  # <- here
+        terms.append((predicted - y).float().square().mean())
+        return F.cross_entropy(scores, y) + terms[-1]
+
+    return fit(model, loss_of), lambda: not terms[-1].requires_grad
+
+
+@unsound("cut-gradient")
+def penalty_on_the_scores_in_numpy():
+    (x, y), model = table(), mlp(6, 16, 4)
+    terms = []
+
+    def loss_of():
+        scores = model(x)
+        terms.append(abs(scores.detach().numpy()).mean())  # <- here
+        return F.cross_entropy(scores, y) + terms[-1]
+
+    return fit(model, loss_of), lambda: terms[-1] > terms[0]

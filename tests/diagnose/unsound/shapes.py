@@ -214,3 +214,13 @@ def transposed_and_reshaped_back():
         return model[1](rows.relu())
 
     return harms.rows_interact(fit(model, lambda: F.cross_entropy(predict(x), y)), predict, x)
+
+
+@unsound("mixed-samples")
+def likelihood_by_hand_over_the_batch():
+    (x, y), model = table(), mlp(6, 16, 4)
+
+    def predict(x):
+        return model(x).softmax(0)  # <- here
+
+    return harms.rows_interact(fit(model, lambda: -predict(x)[torch.arange(24), y].log().mean()), predict, x)
