@@ -3,20 +3,16 @@
 from nbdl.distributed._collectives import (
     ReduceOp,
     Work,
-    all_gather,
     all_gather_into_tensor,
     all_reduce,
-    all_to_all,
-    all_to_all_single,
     barrier,
     broadcast,
-    gather,
     monitored_barrier,
     reduce,
     reduce_scatter,
     reduce_scatter_tensor,
-    scatter,
 )
+from nbdl.distributed._dealing import all_gather, all_to_all, all_to_all_single, gather, scatter
 from nbdl.distributed._groups import (
     Backend,
     GroupMember,

@@ -100,3 +100,11 @@ def digest_of_batch(batch: Any) -> str:
         elif isinstance(item, list | tuple | Mapping):
             waiting += item.values() if isinstance(item, Mapping) else item
     return digest.hexdigest()[:16]
+
+
+def check_next(saved: Mapping[str, Any], unit: str, item: Any) -> None:
+    if saved["same_ranks"] and saved["rest"]["next"] not in (None, digest_of_batch(item)):
+        warn(
+            f"Run: the next {unit}'s data is not what it was at the checkpoint, so the run will not go on "
+            "bit for bit; seed what splits or shuffles it, and give run.steps() the loader"
+        )

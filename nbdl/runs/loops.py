@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nbdl.base.errors import error, warn
-from nbdl.base.sites import RawSite, here
+from nbdl.base.sites import RawSite, here, resolve
 from nbdl.core.deferred import unrecorded
 from nbdl.data.loader import DataLoader, _Pass
 
@@ -32,8 +32,10 @@ class Loop:
     done: int = 0
     random_at_start: Any = None
     random_at_round: Any = None
-    """Kept for an epoch, whose statements before its steps run again when those are resumed."""
-    has_steps: bool = False
+    state_at_round: Any = None
+    """These two are kept for an epoch, whose statements before its steps run again when those are resumed."""
+    has_steps: bool = True
+    """Whether the latest epoch had a loop over steps, as the first is expected to."""
 
     def _source(self) -> tuple[Any, int | None]:
         """The items, but of `enumerate(loader)` the loader's pass and the number that it counts from."""
@@ -61,6 +63,14 @@ class Loop:
             with unrecorded():
                 deque(islice(iterator.skippable if isinstance(iterator, _Pass) else iterator, self.done), 0)
         return iterator if first is None else enumerate(iterator, first + self.done)
+
+    def check_not_second(self, earlier: RawSite | None) -> None:
+        """The same loop may come again, as when its cell does."""
+        before, now = resolve(earlier), resolve(self.site)
+        if before and now and before.filename == now.filename and before.lineno != now.lineno:
+            message = "Run: a run has one outer loop, and this one would go on from that one's checkpoint"
+            fix = "make a Run for each, with its own folder"
+            raise error(RuntimeError, message, fix, [("the first is at", earlier)])
 
     def check_resumable(self) -> None:
         source = self._source()[0]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbdl.base.errors import error
 from nbdl.core import Tensor
+from nbdl.distributed._channel import Alone
 
 Row = dict[str, Any]
 POSITION = ("step", "epoch", "seconds")
@@ -30,7 +31,7 @@ def plain(name: str, value: Any) -> Any:
     raise error(TypeError, message)
 
 
-def merged(by_rank: Sequence[Sequence[Row]]) -> list[Row]:
+def _merged(by_rank: Sequence[Sequence[Row]]) -> list[Row]:
     """The ranks' n-th rows with the same names become one. One that a rank alone logged stays as it is."""
     alike: dict[Any, list[Row]] = {}
     for rows in by_rank:
@@ -46,9 +47,31 @@ def merged(by_rank: Sequence[Sequence[Row]]) -> list[Row]:
     return [{name: mean(name, [row[name] for row in rows]) for name in rows[0]} for rows in alike.values()]
 
 
-def add(totals: dict[str, tuple[float, int]], rows: Sequence[Mapping[str, Any]]) -> None:
-    for row in rows:
-        for name, value in row.items():
-            if name not in POSITION and _is_number(value):
-                total, count = totals.get(name, (0.0, 0))
-                totals[name] = total + value, count + 1
+def _numbers(rows: Sequence[Row]) -> Iterator[tuple[str, float]]:
+    return (item for row in rows for item in row.items() if item[0] not in POSITION and _is_number(item[1]))
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.waiting: list[Row] = []
+        """The rows that the other ranks have not seen yet."""
+        self.totals: dict[str, tuple[float, int]] = {}
+        """The epoch's sum and count of each number."""
+        self.latest: dict[str, float] = {}
+
+    def take(self, channel: Alone) -> list[Row]:
+        """The waiting rows of all the channel's ranks, which count from now on."""
+        rows = self.waiting if channel.size == 1 else _merged(channel.swap(self.waiting))
+        self.waiting = []
+        for name, value in _numbers(rows):
+            total, count = self.totals.get(name, (0.0, 0))
+            self.totals[name], self.latest[name] = (total + value, count + 1), value
+        return rows
+
+    def mean(self, name: str) -> float:
+        total, count = self.totals.get(name, (0.0, 0))
+        more = [value for each, value in _numbers(self.waiting) if each == name]
+        if not count and not more:
+            known = sorted({*self.totals, *dict(_numbers(self.waiting))})
+            raise error(KeyError, f"Run.mean: this epoch has logged {known}, and no number as {name!r}")
+        return (total + sum(more)) / (count + len(more))

@@ -41,27 +41,22 @@ class Progress:
         if not self._live:
             count = f"{unit} {done}" + (f"/{total}" if total else "")
             print(", ".join(filter(None, (label, count, numbers))), file=sys.stderr, flush=True)
-        elif fresh:
+            return
+        if self._bar is None:
             from tqdm.auto import tqdm
 
-            self.clear()
-            self._label = label
-            self._bar = tqdm(
-                file=_stream(),
-                desc=label,
-                total=total,
-                initial=done,
-                unit=unit,
-                leave=False,
-                postfix=numbers,
-                mininterval=0,
-                miniters=1,
-            )
-        else:
-            self._bar.set_postfix_str(numbers, refresh=False)
-            self._bar.update(done - self._bar.n)
+            options = {"file": _stream(), "leave": False, "mininterval": 0, "miniters": 1}
+            self._bar = tqdm(desc=label, total=total, initial=done, unit=unit, postfix=numbers, **options)
+        elif fresh:
+            self._bar.set_description_str(label, refresh=False)
+            self._bar.initial = 0
+            self._bar.reset(total)
+        self._label = label
+        self._bar.set_postfix_str(numbers, refresh=False)
+        self._bar.update(done - self._bar.n)
 
-    def clear(self) -> None:
-        if self._bar is not None:
+    def clear(self, for_good: bool = True) -> None:
+        """Make room for prints. A notebook's bar is not in their way, and each closed one leaves a gap."""
+        if self._bar is not None and (for_good or "ipykernel" not in sys.modules):
             self._bar.close()
             self._bar = None

@@ -1,12 +1,15 @@
 """The helper for long loops.
 
 A checkpoint is taken between two rounds of a loop. To resume, the script runs again up to that loop, with the
-generators put back at each stage as they were then, so that it shuffles and draws the same. The finished
+generators and the state put back at each stage as they were then, so that it computes the same. The finished
 rounds are skipped, and only then does everything get its saved state.
 """
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 import os
 import sys
 import time
@@ -14,8 +17,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from nbdl.base.errors import error, warn
-from nbdl.base.sites import RawSite, resolve
+from nbdl.base.errors import error
+from nbdl.base.sites import RawSite
 from nbdl.compiler import memoir
 from nbdl.core.deferred import refuse_replay, unrecorded
 from nbdl.distributed import GroupMember
@@ -75,10 +78,7 @@ class Run:
         self._resuming: dict[str, Any] | None = None
         """The checkpoint, until the script has come to its place."""
         self._channel, self._progress, self._termination = _channel(), Progress(False), Termination()
-        self._rows: list[metrics.Row] = []
-        """Those that the other ranks have not seen yet."""
-        self._totals: dict[str, tuple[float, int]] = {}
-        self._latest: dict[str, float] = {}
+        self._metrics = metrics.Metrics()
         self._began = self._saved_at = time.monotonic()
         self._saved_step = 0
 
@@ -108,19 +108,15 @@ class Run:
             raise error(ValueError, f"Run.log: every line has its {min(taken)!r} already", "leave it out")
         if self._resuming is None:  # otherwise the file has this line
             epoch = {} if self.epoch is None else {"epoch": self.epoch}
-            self._rows.append({"step": self.step, **epoch, "seconds": round(self._seconds(), 3), **given})
+            self._metrics.waiting.append(
+                {"step": self.step, **epoch, "seconds": round(self._seconds(), 3), **given}
+            )
             if self._site is not None and not self._loops:
-                self._record(self._rows)
+                self._record(Alone())
 
     def mean(self, name: str) -> float:
         """The mean of what has been logged under `name` in this epoch, before a resume too."""
-        totals = dict(self._totals)
-        metrics.add(totals, self._rows)
-        if name not in totals:
-            raise error(
-                KeyError, f"Run.mean: this epoch has logged {sorted(totals)}, and no number as {name!r}"
-            )
-        return totals[name][0] / totals[name][1]
+        return self._metrics.mean(name)
 
     def __repr__(self) -> str:
         return f"<Run{f' in {self._folder.path}' if self._folder else ''} at {self._position()}>"
@@ -157,7 +153,7 @@ class Run:
             yield from self._rounds(loop)
         finally:
             self._loops.remove(loop)
-            self._progress.clear()
+            self._progress.clear(for_good=outer is None)
             if outer is None:
                 self._end()
 
@@ -166,10 +162,11 @@ class Run:
         total, is_outer = loop.total, loop is self._loops[0]
         label = "" if is_outer else f"epoch {self.epoch}"
         while item is not END:
-            if loop.unit == "step" or (loop.done and not loop.has_steps):
-                self._progress.show(label, loop.unit, loop.done, total, self._latest)
+            if loop.unit == "step" or not loop.has_steps:
+                self._progress.show(label, loop.unit, loop.done, total, self._metrics.latest)
             if loop.unit == "epoch" and self._resuming is None:
-                self._totals = {}
+                self._metrics.totals = {}
+                loop.state_at_round = self._snapshot() if loop.has_steps else None
             loop.has_steps = False
             yield item
             flags = self._finish_round(loop)
@@ -197,6 +194,11 @@ class Run:
         randomness.restore(loop.random_at_start)
         iterator = loop.iterator()
         if depth + 1 < len(saved["loops"]):
+            if (start := rest["epoch_start"]) is not None:
+                loop.state_at_round = start
+                with unrecorded():
+                    self._state.restore(start["state"], start, "Run: the epoch's start", START_AGAIN)
+                    memoir.read(start["recorders"])
             randomness.restore(loop.random_at_round)
             return iterator, next(iterator, END)
         if depth:  # again, since the epoch's first statements have run
@@ -206,15 +208,8 @@ class Run:
         randomness.restore(rest["random"])
         loop.random_at_round, self._resuming = rest["random"], None
         item = next(iterator, END)
-        if (
-            saved["same_ranks"]
-            and item is not END
-            and rest["next"] not in (None, checkpoints.digest_of_batch(item))
-        ):
-            warn(
-                f"Run: the next {loop.unit}'s data is not what it was at the checkpoint, so the run will "
-                "not go on bit for bit; seed what splits or shuffles it, and give run.steps() the loader"
-            )
+        if item is not END:
+            checkpoints.check_next(saved, loop.unit, item)
         return iterator, item
 
     def _finish_round(self, loop: Loop) -> int:
@@ -230,57 +225,30 @@ class Run:
         else:
             self.epoch = loop.done
             self.step += not loop.has_steps
-        due = self._folder is not None and (
-            (self._save_seconds is not None and time.monotonic() - self._saved_at >= self._save_seconds)
-            or (
-                self._save_steps is not None
-                and self.step // self._save_steps > self._saved_step // self._save_steps
-            )
-        )
-        flags = 0
-        for note in self._channel.agree(
-            what, _STOP * self._termination.asked + _SAVE * due + _ROWS * bool(self._rows)
-        ):
-            flags |= note
+        note = _STOP * self._termination.asked + _SAVE * self._is_due() + _ROWS * bool(self._metrics.waiting)
+        flags = functools.reduce(operator.or_, self._channel.agree(what, note))
         if flags & _ROWS:
-            self._record(
-                self._rows if self._channel.size == 1 else metrics.merged(self._channel.swap(self._rows))
-            )
+            self._record(self._channel)
         return flags
 
-    def _record(self, rows: list[metrics.Row]) -> None:
-        self._rows = []
-        metrics.add(self._totals, rows)
-        for row in rows:
-            self._latest |= {
-                name: value
-                for name, value in row.items()
-                if name in self._totals and isinstance(value, int | float)
-            }
+    def _is_due(self) -> bool:
+        seconds, steps = self._save_seconds or math.inf, self._save_steps or math.inf
+        late = time.monotonic() - self._saved_at >= seconds
+        return self._folder is not None and (late or self.step // steps > self._saved_step // steps)
+
+    def _record(self, among: Alone) -> None:
+        rows = self._metrics.take(among)
         if self._folder is not None and self._channel.rank == 0:
             self._folder.append(rows)
 
     # ---- the outer loop's start and end, and checkpoints
 
     def _begin(self, loop: Loop) -> None:
-        before, now = resolve(self._site), resolve(loop.site)
-        if (
-            self._folder
-            and before
-            and now
-            and before.filename == now.filename
-            and before.lineno != now.lineno
-        ):
-            message = "Run: a run has one outer loop, and this one would go on from that one's checkpoint"
-            raise error(
-                RuntimeError,
-                message,
-                "make a Run for each, with its own folder",
-                [("the first is at", self._site)],
-            )
+        if self._folder is not None:
+            loop.check_not_second(self._site)
         self._channel = _channel()
         self._progress = Progress(self._shows_progress and self._channel.rank == 0)
-        self.step, self.epoch, self._totals = 0, 0 if loop.unit == "epoch" else None, {}
+        self.step, self.epoch, self._metrics.totals = 0, 0 if loop.unit == "epoch" else None, {}
         self._began = self._saved_at = time.monotonic()
         if self._folder is not None:
             with unrecorded():
@@ -301,7 +269,7 @@ class Run:
             raise error(ValueError, message, START_AGAIN)
         self._restore(saved)
         self._state.randomness.check(saved["rest"]["random"])
-        self._resuming, self._rows = saved, []
+        self._resuming, self._metrics.waiting = saved, []
         self.step, self.epoch = saved["step"], saved["epoch"]
         self._began -= saved["seconds"]
         if self._channel.rank == 0:
@@ -315,14 +283,14 @@ class Run:
         with unrecorded():
             label = f"Run: {self._folder and self._folder.checkpoint}"
             self._state.restore(saved["state"], saved["rest"], label, START_AGAIN)
-        self._totals = dict(saved["rest"]["totals"])
+        self._metrics.totals = dict(saved["rest"]["totals"])
 
     def _end(self) -> None:
         began, self._resuming = self._site is not None, None
         memoir.forget()
         try:
             if began:
-                self._record(self._rows)
+                self._record(Alone())
         finally:
             if self._folder is not None:
                 self._folder.end()
@@ -332,6 +300,11 @@ class Run:
         with unrecorded():
             return None if self._folder is None else self._state.randomness.capture()
 
+    def _snapshot(self) -> dict[str, Any] | None:
+        with unrecorded():
+            found = None if self._folder is None else self._state.snapshot()
+        return found and {**found, "recorders": memoir.write()}
+
     def _capture(self, random: Any) -> dict[str, Any]:
         if self._folder is None:
             return {}
@@ -340,7 +313,8 @@ class Run:
         rest |= {
             "random": random,
             "random_of_loops": [(each.random_at_start, each.random_at_round) for each in self._loops],
-            "totals": self._totals,
+            "totals": self._metrics.totals,
+            "epoch_start": self._loops[0].state_at_round if len(self._loops) > 1 else None,
             "recorders": memoir.write(),
         }
         position = {"step": self.step, "epoch": self.epoch, "seconds": self._seconds()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +14,7 @@ from nbdl import core, nn, optim
 from nbdl.base.errors import error
 from nbdl.core import Tensor
 from nbdl.formats.encode import encode
+from nbdl.nn.parameter import is_lazy
 from nbdl.runs.randomness import GENERATORS, Randomness
 
 _IN_PLACE = (Tensor, np.ndarray, list, deque, dict, set, SimpleNamespace)
@@ -64,6 +65,17 @@ def _get(thing: Any) -> Any:
     if isinstance(thing, np.ndarray):
         return thing
     return list(thing) if isinstance(thing, list | deque | set) else dict(_members(thing))
+
+
+def _copied(value: Any) -> Any:
+    """As `deepcopy`, which refuses a loss that still has its graph."""
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True)
+    if type(value) in (dict, OrderedDict):
+        return {key: _copied(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([item if item.__class__ is float else _copied(item) for item in value])
+    return copy.deepcopy(value)
 
 
 def _set(thing: Any, saved: Any) -> None:
@@ -119,6 +131,16 @@ class State:
             "gradients": [None if each.grad is None else each.grad.detach() for each in self._leaves()],
             "training": [each.training for each in self._modules()],
         }
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """A copy of what an epoch's first statements may read: all but gradients and optimizers' moments."""
+        if any(map(is_lazy, self._leaves())):
+            return None
+        state = {
+            name: _copied({**_get(each), "state": {}} if isinstance(each, optim.Optimizer) else _get(each))
+            for name, each in self.things.items()
+        }
+        return {"state": state, "gradients": [], "training": [each.training for each in self._modules()]}
 
     def restore(self, saved: Mapping[str, Any], rest: Mapping[str, Any], label: str, fix: str) -> None:
         if saved.keys() != self.things.keys():

@@ -52,7 +52,8 @@ def train(folder, mode, epochs=3, after_step=lambda run: None, workers=0, **opti
             sampler.set_epoch(epoch)
         if epoch:
             scheduler.step()
-        shift = nbdl.randn(12) * 0.1
+        with nbdl.no_grad():  # from the epoch's first weights and rate, as rollouts are
+            shift = (nbdl.randn(12) + next(model.parameters())[0]) * scheduler.get_last_lr()[0]
         run.log(lr=scheduler.get_last_lr()[0])
         with nbdl.hybrid() if mode == "hybrid" else contextlib.nullcontext():
             for i, (x, y) in run.steps(enumerate(loader)):
