@@ -16,7 +16,7 @@ from nbdl.core import Tensor
 from nbdl.distributed._channel import Alone, raw
 from nbdl.distributed._memory import read
 from nbdl.formats.encode import encode
-from nbdl.runs.folder import Folder
+from nbdl.runs.folder import Folder, load
 
 _SECTIONS = ("state", "rest")
 
@@ -27,8 +27,8 @@ def _packed(value: Any) -> bytes:
 
 
 def _unpacked(data: bytes) -> Any:
-    """On the CPU, since a pickle would put a tensor on the GPU of the rank that sent it."""
-    return serialization.load(io.BytesIO(data), "cpu", weights_only=False)
+    """A pickle would put a tensor on the GPU of the rank that sent it."""
+    return load(io.BytesIO(data))
 
 
 def _digest(part: Any) -> bytes:

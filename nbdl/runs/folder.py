@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from nbdl import serialization
+from nbdl.base import gpu
 from nbdl.base.errors import error
 
 VERSION = 1
@@ -30,6 +31,15 @@ def _lock(descriptor: int) -> bool:
         except OSError as failure:  # some file systems have no locks
             return failure.errno not in (errno.EACCES, errno.EAGAIN)
     return True
+
+
+def load(source: Any) -> Any:
+    """What was on any rank's GPU comes to this rank's."""
+
+    def place(storage: Any, location: str) -> Any:
+        return storage.cuda() if location != "cpu" and gpu.count() else storage
+
+    return serialization.load(source, place, weights_only=False)
 
 
 def _storable(value: Any) -> Any:
@@ -64,7 +74,7 @@ class Folder:
         return None
 
     def _read(self) -> dict[str, Any]:
-        saved = serialization.load(self.checkpoint, "cpu", weights_only=False)
+        saved = load(self.checkpoint)
         version = saved.get("nbdl.run") if isinstance(saved, dict) else None
         if version is None:
             raise error(ValueError, f"Run: {self.checkpoint} is not the checkpoint of a Run", START_AGAIN)

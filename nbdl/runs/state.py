@@ -70,7 +70,7 @@ def _get(thing: Any) -> Any:
 def _copied(value: Any) -> Any:
     """As `deepcopy`, which refuses a loss that still has its graph."""
     if isinstance(value, Tensor):
-        return value.detach().to("cpu", copy=True)
+        return value.detach().clone()
     if type(value) in (dict, OrderedDict):
         return {key: _copied(item) for key, item in value.items()}
     if type(value) in (list, tuple):

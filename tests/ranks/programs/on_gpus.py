@@ -45,13 +45,15 @@ def train(rank, device, group=None, dropout=0.0, folder=None, crash_at=None):
     net = nn.Sequential(*layers).to(device)
     model = DistributedDataParallel(net, [rank] if device == "cuda" else None, process_group=group)
     optimizer = nbdl.optim.SGD(model.parameters(), 0.001, momentum=0.9)
-    run = nbdl.Run(folder, {"model": model, "optimizer": optimizer}, save_steps=1)
+    kept = [nbdl.ones(1, device=device)]
+    run = nbdl.Run(folder, {"model": model, "optimizer": optimizer, "kept": kept}, save_steps=1)
     for step in run.steps(3):
         if step == crash_at:
             raise Crash
         optimizer.zero_grad()
         model(nbdl.randn(4, 40)).square().mean().backward()
         optimizer.step()
+    assert kept[0].device == net[0].weight.device
     return {name: each.cpu() for name, each in net.state_dict().items()}
 
 
@@ -63,7 +65,7 @@ with standin.installed() as machine:
         sys.exit("two ranks shared a GPU")
     except distributed.DistError as failure:
         assert "set_device" in str(failure)
-    standin.cupy.cuda.runtime.setDevice(rank)
+    nbdl.cuda.set_device(rank)
     hosts = distributed.new_group(backend="gloo")
     assert machine.counted(lambda: collectives(rank, None))["collectives"] == 12
     assert machine.counted(lambda: collectives(rank, hosts))["collectives"] == 0
