@@ -29,6 +29,7 @@ class Context:
         "replayed",
         "scope",
         "spent",
+        "wrote_quietly",
     )
 
     def __init__(self) -> None:
@@ -47,6 +48,8 @@ class Context:
         """Where the op now running was recorded, when that is not the current line."""
         self.spent: list[Any] = []
         """Backward passes whose nodes still hold what they saved (see `nbdl.core.release`)."""
+        self.wrote_quietly = False
+        """Whether a leaf of one of them has been changed through its `data` since that was last looked at."""
         self.released: list[Any] = []
         """Weak references to the roots of the last few passes that were released."""
         # NumPy keeps its warning settings in a context variable. Entering a prepared context costs a

@@ -10,7 +10,7 @@ from typing import Any
 
 from nbdl.base.context import local, structure
 from nbdl.base.errors import error, unsupported
-from nbdl.core import engine, placing, stepwise
+from nbdl.core import engine, placing, release, stepwise
 from nbdl.core.deferred import on_failure
 from nbdl.core.dispatch import refresh
 from nbdl.core.node import Node, Storage, new_storage
@@ -188,7 +188,8 @@ def _get_grad_fn(self: Tensor) -> Node | None:
 
 def _get_data(self: Tensor) -> Tensor:
     """An alias whose writes autograd does not notice."""
-    storage, unwatched = self._storage, new_storage()
+    storage = self._storage
+    unwatched = release.Unwatched(storage) if storage.spent else new_storage()
     unwatched.exports = storage.exports = storage.exports if storage.exports != () else []
     unwatched.readonly, unwatched.made_at = storage.readonly, placing.origin(storage)
     return cut_off("data", self, over(note("detach", self)._data, unwatched))
@@ -200,6 +201,7 @@ def _set_data(self: Tensor, other: Tensor) -> None:
     if other._data is self._data:  # the second half of `p.data -= step`
         return
     on_failure(partial(_hold, self, self._data, self._storage))
+    release.note_quiet_write(self._storage)
     _hold(self, other._data, _get_data(other)._storage)
 
 

@@ -194,6 +194,8 @@ def run_backward(
 ) -> None:
     """Add to the `grad` of every leaf upstream, or of `inputs` alone. A seed of None stands for 1."""
     context, site = local.context, here(2)
+    if context.wrote_quietly:
+        release.after_write(context)
     plan = Plan(outputs, inputs)
     slots = plan.slots
     receivers = (
@@ -250,6 +252,8 @@ def run_grad(
 ) -> list[Tensor | None]:
     """The gradients of `inputs`, with None for one that the outputs do not depend on."""
     context, site = local.context, here()
+    if context.wrote_quietly:
+        release.after_write(context)
     plan = Plan(outputs, inputs)
     slots = [plan.slots.get(each._node or each) for each in inputs]
     _check_used(slots, allow_unused)

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from nbdl.base.context import Context
+from nbdl.base.context import Context, local
 from nbdl.base.sites import RawSite
 from nbdl.core.node import Cut, Node, Storage, tick
 from nbdl.core.tensors import Tensor
@@ -60,12 +60,40 @@ def at_once(context: Context, nodes: Sequence[Node]) -> None:
         _release(context.spent[-1])
 
 
+class Unwatched(Storage):
+    """That of a leaf's `data`. A write to it overwrites no saved tensor, but is a step all the same."""
+
+    __slots__ = ("_written_at", "behind")
+
+    def __init__(self, behind: Storage) -> None:
+        self.behind: Storage = behind
+        self._written_at: RawSite | None = None
+        self.written, self.spent = 0, False
+
+    @property
+    def written_at(self) -> RawSite | None:
+        return self._written_at
+
+    @written_at.setter
+    def written_at(self, site: RawSite | None) -> None:
+        self._written_at = site
+        note_quiet_write(self.behind)
+
+
+def note_quiet_write(storage: Storage) -> None:
+    """The next pass releases what depended on it, so that a loop over parameters pays once."""
+    if storage.spent:
+        storage.spent = False
+        local.context.wrote_quietly = True
+
+
 def after_write(context: Context) -> None:
+    context.wrote_quietly = False
     waiting = []
     for old in context.spent:
         (time, _), _, storages = old
         for storage in storages:
-            if storage.written < time:
+            if storage.spent and storage.written < time:
                 _release_downstream(old)
                 waiting.append(old)
                 break
@@ -124,11 +152,14 @@ def _release(old: _Pass) -> None:
 
 def _release_downstream(old: _Pass) -> None:
     """Release the nodes that depend on a leaf written since the pass."""
-    mark, references, _ = old
+    mark, references, storages = old
+    changed = {storage for storage in storages if not storage.spent}
     stale: set[Node] = set()
     for node in sorted(filter(None, (ref() for ref in references)), key=lambda node: node.time):
         for edge in node.edges:
-            if edge in stale or (isinstance(edge, Tensor) and edge._storage.written > mark[0]):
+            if edge in stale or (
+                isinstance(edge, Tensor) and (edge._storage.written > mark[0] or edge._storage in changed)
+            ):
                 stale.add(node)
                 break
     _release((mark, list(map(weakref.ref, stale)), []))

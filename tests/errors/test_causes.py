@@ -224,3 +224,25 @@ def test_state_is_followed_through_a_cell_that_is_run_again(tmp_path):
     code = compile(path.read_text(), str(path), "exec")
     exec(code, names)
     assert raised_by(exec, code, names).sites[0].text == "h = new"
+
+
+def step_in_place(p):
+    p.data -= 0.1 * p.grad
+
+
+def step_by_assignment(p):
+    p.data = p.data - 0.1 * p.grad
+
+
+@pytest.mark.parametrize("step", [step_in_place, step_by_assignment])
+def test_a_step_through_data_ends_the_graph_downstream_of_it_alone(step):
+    first, second = nbdl.ones(2, requires_grad=True), nbdl.ones(2, requires_grad=True)
+    trunk = first.exp()
+    loss = (trunk * second).sum()
+    loss.backward()
+    second.data.norm()
+    loss.backward()
+    step(second)
+    trunk.sum().backward()
+    assert first.grad.tolist() == pytest.approx([3 * np.e] * 2)
+    assert "a second time" in str(raised_by(loss.backward))

@@ -281,3 +281,14 @@ def logits_into_binary_cross_entropy():
         return F.binary_cross_entropy(scores, (target > 0).float())
 
     return fit(model, loss_of)
+
+
+@unsound("error", RuntimeError)
+def state_carried_past_a_step_through_data():
+    gru, state = nn.GRU(3, 4), None
+    for chunk in torch.randn(5, 4, 2, 3):
+        out, state = gru(chunk, state)  # <- here
+        gru.zero_grad()
+        out.pow(2).mean().backward()
+        for p in gru.parameters():
+            p.data.add_(p.grad, alpha=-0.1)
