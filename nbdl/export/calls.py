@@ -158,8 +158,12 @@ class Calls(State):
         writes = libraries.WRITES_FILES.search(name) or given.is_on("download")
         if writes or (name == "open" and given.opens_to_write()):
             self.did(Effect.SAVES)
+            if not given.is_on("download"):
+                self.writing.add(given.node)
         elif libraries.READS_FILES.search(name) and name != "load_state_dict":
             self.now.needs.update(self.saves)
+            if self.writing:
+                self.rereading.add(given.node)
 
     def _library(self, dotted: str, given: Arguments) -> Things:
         name, things = dotted.rpartition(".")[2], given.things

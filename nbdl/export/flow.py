@@ -22,8 +22,8 @@ class Flow(Expressions):
         self.statements = [Statement(code, node) for code in codes for node in code.tree.body]
         self.imports: dict[ast.alias, str] = {}
         """The full name that each import binds, or "" if its name had that value already."""
-        self.followed: dict[ast.AST, list[Statement]] = {}
-        """The functions that have been called, each with the statements that did."""
+        self.followed: set[ast.AST] = set()
+        """The functions that have been called."""
         self._stack: list[ast.AST] = []
         self._jumps: list[Snapshot] = []
         self._returns: list[Snapshot] = []
@@ -53,7 +53,9 @@ class Flow(Expressions):
         if self._calls > _MOST_CALLS:
             self.did(Effect.UNKNOWN)
             return self._foreign("", given, receiver)
-        self.followed.setdefault(node, []).append(self.statement)
+        self.followed.add(node)
+        if not having(receiver, Trait.MODEL):
+            self.callees[given.node].append(function)
         body = [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body
         inside = own_nodes(node)
         nonlocals = {name for x in inside if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}

@@ -14,6 +14,7 @@ from typing import Any
 from nbdl.export import libraries, magics
 from nbdl.export.cells import SKIP, Cell, ExportError, Note, Notebook
 from nbdl.export.displays import without_displays
+from nbdl.export.distribute import Additions, distribute
 from nbdl.export.flow import Flow
 from nbdl.export.script import Layout
 from nbdl.export.selection import Selection, select
@@ -37,10 +38,8 @@ class Draft:
         self.translation, self.widgets = magics.Translation(), Widgets(widget_states)
         codes = [self._translate(cell) for cell in cells if not cell.tags & SKIP]
         codes = _with_modules(self.widgets.rewrite(_with_loose_comments(codes)))
-        self.choose(without_displays(codes))
-
-    def choose(self, codes: list[Code]) -> None:
-        self.codes, self.flow = codes, Flow(codes)
+        self._whole = codes
+        self.flow = Flow(without_displays(codes))
         self.chosen: Selection = select(self.flow)
 
     def _translate(self, cell: Cell) -> Code:
@@ -63,7 +62,7 @@ class Draft:
         for cell, (first, *_) in itertools.groupby(draws, lambda each: each.cell):
             message = "kept only because it draws random numbers; a `manual_seed` after it would let it go"
             notes.append(Note(message, cell, first.line))
-        for code in self.codes:
+        for code in self._whole:
             for node in ast.walk(code.tree):
                 if isinstance(node, ast.FunctionDef) and "interact" in " ".join(
                     map(ast.unparse, node.decorator_list)
@@ -82,8 +81,9 @@ class Draft:
     def script(
         self, path: str | os.PathLike[str], notes: Sequence[Note] = (), distributed: bool = False
     ) -> Script:
-        notes = [*self.notes(), *notes]
-        layout = Layout(self.flow, self.chosen, self.translation, self.widgets.names)
+        more = distribute(self.flow, self.chosen.kept) if distributed else Additions()
+        notes = [*self.notes(), *notes, *more.notes]
+        layout = Layout(self.flow, self.chosen, self.translation, self.widgets.names, more)
         flags = [f"--{flag.attribute.strip('_').replace('_', '-')}" for flag in layout.options]
         unique = {str(note): note for note in notes}
         return Script(tidy(layout.text(), path), list(unique.values()), flags)

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from nbdl.export import libraries
+from nbdl.export.distribute import Additions
 from nbdl.export.flags import Flag, find_flags
 from nbdl.export.flow import Flow
 from nbdl.export.magics import Translation
@@ -18,7 +19,6 @@ from nbdl.export.state import BUILTINS
 from nbdl.export.text import (
     DEFINITIONS,
     GONE,
-    Code,
     Statement,
     bound_name,
     bound_names,
@@ -37,9 +37,15 @@ _DOCSTRING = '"""Exported from a notebook by `nbdl export`. Run it with --help f
 
 class Layout:
     def __init__(
-        self, flow: Flow, chosen: Selection, translation: Translation, widgets: Collection[str]
+        self,
+        flow: Flow,
+        chosen: Selection,
+        translation: Translation,
+        widgets: Collection[str],
+        more: Additions,
     ) -> None:
         self._flow, self._facts, self._chosen, self._translation = flow, flow.facts, chosen, translation
+        self._more = more
         self._kept = [each for each in chosen.kept if not isinstance(each.node, ast.Pass | ast.Global)]
         self.flags = find_flags(self._kept, flow.facts, widgets)
         self.options = [
@@ -129,7 +135,7 @@ class Layout:
         if isinstance(node, _IMPORTS):
             text = self._import(statement, node)
         elif statement in self._chosen.shown:
-            text = f"print({statement.text})"
+            text = f"print({self._edited(statement)})"
         else:
             text = self._edited(statement)
         if not text:
@@ -142,21 +148,18 @@ class Layout:
         return "\n".join(line for line in "\n".join(lines).rstrip().split("\n") if line.strip() != GONE)
 
     def _edited(self, statement: Statement) -> str:
-        code = Code(statement.cell, statement.code.text)
-        node = code.tree.body[statement.code.tree.body.index(statement.node)]
+        code = statement.code
         for flag in self.flags:
             if flag.statement is statement:
                 code.replace(flag.node, flag.use(self._arguments))
-        for each in in_scope(node):
+        for each in in_scope(statement.node) if statement in self._body else ():
             match each:  # Python allows no annotation on a name that is declared global.
-                case ast.AnnAssign(ast.Name(name), _, value) if (
-                    name in self._shared and statement in self._body
-                ):
-                    flag_here = [flag for flag in self.flags if flag.statement is statement]
-                    new = flag_here[0].use(self._arguments) if flag_here else value and ast.unparse(value)
-                    code.replace(each, f"{name} = {new}" if new else "pass")
-        done = code.edited()
-        return done.segment(done.tree.body[code.tree.body.index(node)])
+                case ast.AnnAssign(ast.Name(name) as target, hint, value) if name in self._shared:
+                    if value is None:
+                        code.replace(each, "pass")
+                    else:
+                        code.cut_after(target, hint)
+        return code.rendered(statement.node)
 
     def _import(self, statement: Statement, node: ast.Import | ast.ImportFrom) -> str:
         wanted = [
@@ -196,12 +199,13 @@ class Layout:
         parts = [f"global {line}" for line in textwrap.wrap(", ".join(self._shared), 76)]
         parts = ["\n".join(line.rstrip(",") for line in parts)]
         parts.append(f"{self._arguments} = {parse}()" if self.flags else f"{parse}()")
+        parts.append(self._more.start)
         for hybrid, group in itertools.groupby(self._body, self._is_hybrid):
             text = self._paragraphs(group)
             parts.append(f"with {package}.hybrid():\n{indent(text)}" if hybrid and text else text)
         waits = (ast.Await, ast.AsyncFor, ast.AsyncWith)
         is_async = any(isinstance(x, waits) for each in self._body for x in in_scope(each.node))
-        body = indent("\n\n".join(filter(None, parts)))
+        body = indent("\n\n".join(filter(None, [*parts, self._more.end])))
         return (
             f"{'async ' * is_async}def {name}():\n{body}",
             f"asyncio.run({name}())" if is_async else f"{name}()",
@@ -252,7 +256,9 @@ class Layout:
             _DOCSTRING,
             "\n".join(["# The notebook also ran these commands:", *commands]) if commands else "",
             "\n".join([*imports, *filter(None, (self._text(each).strip("\n") for each in header))]),
+            self._more.imports,
             constants,
+            *self._more.definitions,
             *(self._text(each).strip("\n") for each in self._definitions),
             parser,
             main,

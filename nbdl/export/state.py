@@ -17,6 +17,7 @@ from nbdl.export.things import (
     Effect,
     Facts,
     Frame,
+    Function,
     Thing,
     Things,
     Trait,
@@ -43,6 +44,12 @@ class State:
         """All that each expression has stood for."""
         self.effectful: set[ast.AST] = set()
         """The calls and loops that have done more than compute a value."""
+        self.writing: set[ast.AST | None] = set()
+        """The calls of libraries that write files."""
+        self.rereading: set[ast.AST | None] = set()
+        """Those that read a file after one was written."""
+        self.callees: dict[ast.AST | None, list[Function]] = defaultdict(list)
+        """The notebook's functions that each call runs, but for the methods of models."""
         self.star_imports: list[tuple[Statement, str]] = []
         self.saves: list[Statement] = []
         self.branches = 0
@@ -65,7 +72,9 @@ class State:
 
     def new(self, traits: Trait = Trait.NONE, parts: Iterable[Thing] = (), **fields: Any) -> Thing:
         self._births += 1
-        return Thing(self._births, self.statement, traits, parts=set(parts), **fields)
+        return Thing(
+            self._births, self.statement, traits, parts=set(parts), expression=self.expression, **fields
+        )
 
     def one(self, traits: Trait = Trait.NONE, parts: Iterable[Thing] = (), **fields: Any) -> Things:
         """A new thing. However often a statement reaches an expression, its plain results count as one."""

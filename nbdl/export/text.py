@@ -98,16 +98,29 @@ class Code:
         gone = "\n".join([GONE] * (last - first + 1))
         self._edits.append((self._starts[first - 1], self._starts[last] - 1, gone))
 
-    def edited(self) -> Code:
-        """With the changes so far. One that lies within another is void."""
-        if not self._edits:
-            return self
-        pieces, done = [], 0
+    def surround(self, node: ast.AST, before: str, after: str) -> None:
+        start, end = self.span(node)
+        self._edits += [(start, start, before), (end, end, after)]
+
+    def cut_after(self, inner: ast.AST, outer: ast.AST) -> None:
+        self._edits.append((self.span(inner)[1], self.span(outer)[1], ""))
+
+    def _with_edits(self, done: int, stop: int) -> str:
+        """A change that lies within another is void."""
+        pieces = []
         for start, end, new in sorted(self._edits, key=lambda edit: (edit[0], edit[1] > edit[0], -edit[1])):
-            if start >= done:
+            if done <= start and end <= stop:
                 pieces += [self.text[done:start], new]
                 done = end
-        return Code(self.cell, "".join([*pieces, self.text[done:]]))
+        return "".join([*pieces, self.text[done:stop]])
+
+    def edited(self) -> Code:
+        """With the changes so far."""
+        return Code(self.cell, self._with_edits(0, len(self.text))) if self._edits else self
+
+    def rendered(self, node: ast.stmt) -> str:
+        """Its text with the changes so far."""
+        return self._with_edits(*self.span(node))
 
     def comments_above(self, node: ast.stmt) -> list[str]:
         """The comments and blank lines between a top-level statement and the one before."""

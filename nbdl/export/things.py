@@ -57,6 +57,8 @@ class Thing:
     traits: Trait = Trait.NONE
     dotted: str = ""
     """The full name of a module or of something in one."""
+    expression: ast.AST | None = None
+    """That made it."""
     function: Function | None = None
     classes: list[Thing] = field(default_factory=list)
     """An instance's class, or the bases of a class."""

@@ -14,7 +14,7 @@ from collections import defaultdict
 from nbdl.export.cells import ExportError
 
 _WIDTH = 88
-_FIXED = "I001,F401,F541,F841,RUF059,B007,E401,E703,E713,E714,PIE790,UP032,W605,RUF100,PLR0402"
+_FIXED = "I001,F401,F811,F541,F841,RUF059,B007,E401,E703,E713,E714,PIE790,UP032,W605,RUF100,PLR0402"
 """Fixes that cannot change what a script does. Other findings are the user's style, and get a `noqa`."""
 
 
