@@ -33,6 +33,7 @@ LAYERS = [
     "vision",
     "compiler",
     "runs",
+    "onnx",
     "aliasing",
     "diagnose",
     "export",

@@ -27,7 +27,7 @@ OWNERS = {
     "Optimizer methods and attributes": lambda: nbdl.optim.SGD([nbdl.ones(1, requires_grad=True)]),
     "devices, precision, distribution and tooling": lambda: nbdl,
 }
-LEFT_OUT = ("parallel.data_parallel", "parallel.scatter", "onnx.", "profiler.", "utils.tensorboard.")
+LEFT_OUT = ("parallel.data_parallel", "parallel.scatter", "profiler.", "utils.tensorboard.")
 ELSEWHERE = {"NonDynamicallyQuantizableLinear": "modules.linear.NonDynamicallyQuantizableLinear"}
 
 

@@ -113,7 +113,6 @@ ABSENT: dict[str, dict[str, Any]] = {
         for name in ("cpu_count", "get_context", "get_start_method", "set_start_method")
     }
     | {"spawn": spawn},
-    "torch.onnx": {"is_in_onnx_export": _no},
     "torch.profiler": {},
     "torch.utils.checkpoint": {"checkpoint": _checkpoint},
     "torch.utils.model_zoo": {},

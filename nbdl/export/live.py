@@ -12,6 +12,7 @@ from dataclasses import replace
 from nbdl.export.cells import SKIP, Cell, ExportError, Note, Notebook
 from nbdl.export.pipeline import Draft, Script
 from nbdl.export.text import Statement
+from nbdl.export.things import Effect
 
 
 def export_runs(
@@ -66,6 +67,14 @@ def export_runs(
     if notebook is not None and not notes:
         notes += _about_run_all(draft, notebook, set(places.values()), notebook_is_fresh)
     return draft.script(path, notes, distributed)
+
+
+def trains(runs: Sequence[Cell]) -> bool:
+    try:
+        flow = Draft(runs).flow
+    except ExportError:
+        return False
+    return any(facts.effects & Effect.TRAINS for facts in flow.facts.values())
 
 
 def _place_of(run: Cell, shown: Sequence[Cell]) -> Cell | None:

@@ -121,21 +121,23 @@ class Exporter:
 
     def preview(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """For `extension/src/export.ts`, which sends the notebook as it is now and writes the file itself."""
-        from nbdl.export.live import export_runs
+        from nbdl.export.live import export_runs, trains
         from nbdl.export.pipeline import export_notebook
 
         path, distributed = os.path.basename(request["path"]), bool(request.get("distributed"))
-        runs = [run for run in self._runs if run.source.strip()]
+        runs, live = list(self._runs), request.get("live")
+        if live is None:
+            live = trains(runs)
         try:
             notebook = notebook_from(request["notebook"])
-            if request.get("live"):
+            if live:
                 script = export_runs(runs, self._deleted, notebook, path, distributed, notebook_is_fresh=True)
             else:
                 script = export_notebook(notebook, path, distributed)
         except ExportError as failure:
-            return {"error": str(failure)}
-        notes = [{"text": str(x), "warning": x.warning, "cell": x.cell and x.cell.id} for x in script.notes]
-        return {"script": script.text, "notes": notes}
+            return {"error": str(failure), "live": live}
+        notes = [{"text": str(note), "warning": note.warning} for note in script.notes]
+        return {"script": script.text, "notes": notes, "live": live}
 
 
 _NOT_COMPILED = ("SyntaxError", "IndentationError", "TabError")

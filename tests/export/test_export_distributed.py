@@ -81,7 +81,7 @@ LOOP = "for a, b in loader:\n    {}.sum().backward()\n    optimizer.step()"
         ([LOOP.format("(a @ model[0].weight.T)")], "cell 3, line 1: .*does not call as a module"),
         (
             [
-                "w = torch.ones(3, requires_grad=True)\noptimizer = torch.optim.SGD([w, *model.parameters()])",
+                "w = nn.Parameter(torch.ones(3))\noptimizer = torch.optim.SGD([w, *model.parameters()])",
                 LOOP.format("(model(a) * w)"),
             ],
             "cell 4, line 1: .*does not call as a module",
