@@ -36,16 +36,22 @@ def worth(op: Op, size: int) -> bool:
     return size >= LARGE and op.kind is Kind.COMPOSITE and not op.has_kernel
 
 
-_GPU_LAYERS = (
+_GPU_LAYERS = {
     *("conv", "conv_transpose", "conv_weight", "max_pool", "max_spread", "sum_pool", "sum_spread"),
-    *("normalize", "moments", "recurrent", "cross_entropy"),
-)
-_GPU_SIZES = {**_OWN_SIZES, **dict.fromkeys(_GPU_LAYERS, LARGE / 16), "matmul": np.inf, "erf": np.inf}
+    *("normalize", "moments", "recurrent"),
+}
 
 
 def worth_on_gpu(op: Op, size: int) -> bool:
-    """There each primitive costs a launch whatever its size, so layers are generated sooner."""
-    return size >= _GPU_SIZES[op.name] if op.name in _GPU_SIZES else worth(op, size)
+    """There each primitive costs a launch whatever its size, so layers are generated sooner.
+
+    NVRTC is slow, though. Products stay with cuBLAS, and what works along a dimension stays with CuPy, or
+    generating text would compile a kernel for each new length.
+    """
+    if op.name in _GPU_LAYERS:
+        return size >= LARGE / 16
+    along = op.name in ("matmul", "attention") or "dim" in op.attrs or "dims" in op.attrs
+    return not along and op.kind is Kind.COMPOSITE and worth(op, size)
 
 
 def is_large_product(a: Any, b: Any) -> bool:

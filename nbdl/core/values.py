@@ -20,7 +20,7 @@ from nbdl.base.devices import CPU
 from nbdl.base.dtypes import FLOATS, is_half
 from nbdl.base.errors import error
 from nbdl.core import native, origins, placing
-from nbdl.ops import Op, elementwise, half, reduce
+from nbdl.ops import Op, elementwise, half
 from nbdl.ops.recipes import Recipe
 from nbdl.ops.spec import Shape, Spec, dense
 from nbdl.ops.table import specs
@@ -171,7 +171,7 @@ class Form:
             self.native_gradients = native.gradients_worth(self.op, size)
         else:
             worth = native.worth_on_gpu(self.op, size) and self.op is not half.fill_on
-            self.native, self.native_gradients = worth, worth and self.op is not reduce.sum_
+            self.native = self.native_gradients = worth
         self.recipe: Any = None
         """None unless the result gets a node."""
         if any(self.tracked) and self.op.grads and self.results[0][2].kind in FLOATS:

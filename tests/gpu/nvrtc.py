@@ -31,9 +31,12 @@ def _fetch(nvrtc, program, what):
 def compile_for(architecture, source, options):
     """The machine code and the compiler's messages. The options are followed by those that CuPy adds."""
     nvrtc, program = library(), ctypes.c_void_p()
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    if (major.value, minor.value) < (12, 9):  # it has no quicker mode
+        options = [each for each in options if not each.startswith("-Ofc")]
     given = [
         *options,
-        "--std=c++17",
         "-ftz=true",
         f"-arch={architecture}",
         "--device-as-default-execution-space",

@@ -50,7 +50,7 @@ def script_of(model, monkeypatch):
 def test_every_kernel_compiles_with_nvrtc(name, monkeypatch):
     calls = script_of(MAIN[name], monkeypatch).calls
     assert len(calls) <= MOST_LAUNCHES[name]
-    if name not in ("tiny", "cnn") and not REAL:  # the same front end and assembler, in half the time
+    if name not in ("tiny", "cnn"):  # the same front end and assembler, in half the time
         compile_with_nvrtc(sources_of(calls), "-Ofc=max")
         return
     log = compile_with_nvrtc([*sources_of(calls), launches.binder(64), launches.binder(480)], "-Xptxas=-v")

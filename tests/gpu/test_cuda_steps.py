@@ -207,7 +207,8 @@ def test_another_gpu_and_another_stream(machine):
     assert (str(result.device), result.item(), machine.current.device) == ("cuda:1", 64, 0)
     cupy = sys.modules["cupy"]
     with cupy.cuda.Device(1), cupy.cuda.Stream():
-        assert machine.counted(lambda: fast(x))["waits"] == 1  # for the stream that last had its memory
+        counts = machine.counted(lambda: fast(x))
+        assert counts["waits"] == counts["orderings"] == 1  # with the stream that last had its memory
         assert not machine.counted(lambda: fast(x))["waits"]
     both = nbdl.compile(lambda a, b: (a + 1, b + 1))
     with pytest.warns(nbdl.FallbackWarning, match="several GPUs"):

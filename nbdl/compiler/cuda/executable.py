@@ -85,7 +85,7 @@ class Executable:
             self._checked = cupy.cuda.Event(disable_timing=True)
         self._pack = partial(struct.Struct(f"{self._inline_at}Q").pack, 0, alarm_address)
         self._counters = self._address(counters_at)
-        self._sent = b""
+        self._sent, self._stream = b"", cupy.cuda.get_current_stream()
 
         self._addresses: list[int] = []
         """Those of this run, for the steps on the host."""
@@ -155,8 +155,12 @@ class Executable:
         It waits for the checks and no further, so the GPU has work while the host prepares the next run.
         """
         self._committed, self._unheard = False, self._checked is not None
+        stream = gpu.cupy.cuda.get_current_stream()
+        if stream.ptr != self._stream.ptr:  # the last run may still be reading the table
+            stream.wait_event(self._stream.record())
+            self._stream = stream
         if self._alarm[0]:
-            gpu.cupy.cuda.get_current_stream().synchronize()  # an interrupted run may have checks to come
+            stream.synchronize()  # an interrupted run may have checks to come
             self._sent = b""  # sending the `State` again clears the flag on the device
             self._alarm[0] = 0
         head = self._pack(*addresses, self._counters, 0) + inline

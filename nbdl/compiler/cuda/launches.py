@@ -15,7 +15,7 @@ from nbdl.compiler.cuda.schedule import Task
 from nbdl.compiler.fusion import Kernel
 from nbdl.compiler.graph import Role
 
-OPTIONS = ("--fmad=false",)
+OPTIONS = ("--std=c++17", "--fmad=false")
 """A product is rounded before it is added, as in eager code. Otherwise `a * b - a * b` may not be 0."""
 
 _PART_PARAMETERS = "const word* arguments, State* state, unsigned block, char* shared"
