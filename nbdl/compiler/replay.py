@@ -176,7 +176,7 @@ class Replay:
         for i, place in self._argument_places:
             inputs[place] = arguments[i]._data.read()
         for leaf, place, strides in self._read_grads:
-            inputs[place] = leaf._grad._values()  # type: ignore[union-attr]
+            inputs[place] = leaf._grad._array()  # type: ignore[union-attr]
             if inputs[place].strides != strides:
                 return MISSED
         if self._written_arguments or self._written_grads:

@@ -114,6 +114,8 @@ def test_large_kernels_and_64_bit_offsets(cuda, monkeypatch):
 
 @pytest.mark.parametrize("dtype", [nbdl.float16, nbdl.bfloat16])
 def test_every_16_bit_float_converts_as_on_the_cpu(dtype, cuda):
+    if dtype is nbdl.bfloat16:
+        pytest.importorskip("ml_dtypes")
     narrow = nbdl.arange(-(2**15), 2**15).to(nbdl.int16).view(dtype)
     wide = narrow.float()
     between = ((wide[1:].double() + wide[:-1].double()) / 2).float()

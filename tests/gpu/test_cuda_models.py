@@ -1,5 +1,6 @@
 """The benchmark's models at their full sizes, and the benchmark itself."""
 
+import os
 import re
 
 import pytest
@@ -11,10 +12,10 @@ from benchmarks.gpu import __main__ as benchmark
 from benchmarks.gpu.contenders import REFEREE
 from benchmarks.models import MAIN
 from nbdl.compiler import fusion, recorder
-from nbdl.compiler.cuda import launches, script
+from nbdl.compiler.cuda import launches, modules, script
+from tests.gpu import emulator
 from tests.gpu.conftest import REAL
 from tests.gpu.generated import compile_with_nvrtc, no_fallback, on_cpu, sources_of
-from tests.parity import assert_same
 
 MOST_LAUNCHES = {
     "tiny": 9,
@@ -57,19 +58,30 @@ def test_every_kernel_compiles_with_nvrtc(name, monkeypatch):
     assert set(re.findall(r"(\d+) bytes spill stores", log)) == {"0"}
 
 
-@pytest.mark.skipif(not REAL, reason="the emulator would take minutes")
 @pytest.mark.parametrize("name", MAIN)
-def test_training_at_full_size_agrees_with_the_cpu(name, cuda):
-    def train(device):
+def test_training_at_full_size_agrees_with_the_cpu(name, cuda, monkeypatch):
+    if name not in ("tiny", "mlp") and not (REAL or os.environ.get("NBDL_TEST_SLOW") == "1"):
+        pytest.skip("it is slow in the emulator; NBDL_TEST_SLOW=1 runs it")
+    monkeypatch.setattr(emulator.settings, "watched", False)
+    monkeypatch.setattr(modules, "_loaded", {})
+    monkeypatch.setattr(recorder.Recorder, "_is_due", lambda *_: True)
+
+    def train(device, wrap):
         net, x, y = (each.to(device) for each in _module(nbdl, MAIN[name]))
-        step = _plain_step(nbdl, net, nbdl.optim.SGD(net.parameters(), 1e-3, 0.9))
-        step = step if device == "cpu" else nbdl.compile(step)
-        return on_cpu([[step(x, y) for _ in range(3)], list(net.parameters())]), step
+        step = wrap(_plain_step(nbdl, net, _adam(nbdl, net)))
+        first = [each.detach().clone() for each in net.parameters()]
+        losses = [step(x, y).item() for _ in range(2)]
+        moves = [(each - before).flatten() for each, before in zip(net.parameters(), first, strict=True)]
+        return step, losses, on_cpu([each.grad for each in net.parameters()]), on_cpu(nbdl.cat(moves))
 
     with no_fallback():
-        (got, step), (want, _) = train(cuda), train("cpu")
-    assert step.stats.native_calls >= 2
-    assert_same(got, want, slack=50)
+        (step, *ours), (_, *theirs) = train(cuda, nbdl.compile), train("cpu", lambda step: step)
+    assert step.stats.native_calls == 2
+    assert ours[0] == pytest.approx(theirs[0], rel=1e-5)
+    # Rounding may put an element on the other side of a ReLU, or turn Adam's step for a gradient near zero.
+    for got, want in zip(ours[1], theirs[1], strict=True):
+        assert (got - want).norm() <= 1e-2 * want.norm() + 1e-7
+    assert (ours[2] - theirs[2]).norm() <= 0.1 * theirs[2].norm()
 
 
 def test_the_benchmark_says_what_is_missing(capsys):

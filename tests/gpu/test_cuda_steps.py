@@ -307,3 +307,11 @@ def test_the_gpu_path_needs_only_numpy_and_cupy(machine):
     root = Path(__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", WITH_NUMPY_ALONE], cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_replay_adds_to_gradients_that_are_already_there(cuda):
+    weight = nbdl.ones(3, device=cuda, requires_grad=True)
+    step = nbdl.compile(lambda x: (weight * x).sum().backward(), static=True)
+    for _ in range(7):
+        step(nbdl.full((3,), 2.0, device=cuda))
+    assert weight.grad.tolist() == [14] * 3 and step.stats.native_calls == 5

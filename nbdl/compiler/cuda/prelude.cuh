@@ -12,11 +12,8 @@ struct State {
 };
 
 // Addresses come from memory and not as parameters, so a captured graph serves wherever its arrays lie.
-template <class T> INLINE T* pointer(word address) {
-    T* p = (T*)address;
-    __builtin_assume(__isGlobal(p));
-    return p;
-}
+// The compiler is told that they are in global memory, which has faster loads than a pointer to anywhere.
+template <class T> INLINE T* pointer(word address) { return (T*)__cvta_global_to_generic(address); }
 
 INLINE void fail(State* state) {
     *(volatile word*)&state->failed = 1;

@@ -88,7 +88,7 @@ class Module:
         text = "\n".join([(HERE / "cuda.h").read_text(), source, *(f"EXPORT({name})" for name in self.names)])
         with _lock:
             machine = _machine()
-        options = ["-O0", *WATCHED] if settings.watched else ["-O2", "-march=native"]
+        options = ["-O0", *WATCHED] if settings.watched else ["-O1"]
         self._library = _build(text, options, [machine._name])
 
     def sizes(self, name):

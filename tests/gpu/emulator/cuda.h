@@ -4,7 +4,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __builtin_assume(condition)
+#define __cvta_global_to_generic(address) (address)
 #define UNWATCHED __attribute__((no_sanitize("thread")))
 
 struct Index { unsigned x, y, z; };
