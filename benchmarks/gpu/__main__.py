@@ -63,7 +63,7 @@ def target_table(timings: Mapping[str, measure.Timings]) -> str:
     return _table(rows)
 
 
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", default=list(OVER_EAGER), metavar="MODEL", help="as for python -m benchmarks")
@@ -96,7 +96,7 @@ def _gpu_name() -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parse(argv)
+    options = parse(argv)
     try:
         print(name := _gpu_name(), flush=True)
     except (ImportError, RuntimeError) as missing:

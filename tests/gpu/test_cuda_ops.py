@@ -58,6 +58,9 @@ def test_samples(names, cuda):
     got, fast = natively(all_cases, lambda: given)
     with no_fallback():
         want = all_cases(*make("cpu"))
+        for i, (op, _) in enumerate(cases):
+            if op.name in ("eigh", "qr", "svd"):  # each library chooses the vectors' signs
+                want[i] = with_gradients(op, given[1][i], given[0])
     for (op, sample), one, other in zip(cases, got, want, strict=True):
         what = [(a.shape, a.dtype.name) if isinstance(a, np.ndarray) else a for a in sample]
         assert_same(on_cpu(one), on_cpu(other), f"{op.name} {what}", slack=4)

@@ -7,12 +7,15 @@ import inspect
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nbdl
+from nbdl.compiler.cuda import host
+from nbdl.ops.spec import FLOAT32, Spec
 from tests.gpu import standin
 from tests.gpu.standin import cuda, functions, memory, raw, ufuncs
 
@@ -152,3 +155,25 @@ def test_the_stand_in_refuses_implicit_transfers(machine):
             transfer(array)
     with standin.cupy.cuda.Device(1), pytest.raises(ValueError, match="different from the current"):
         standin.cupy.add(array, array)
+
+
+def test_every_view_holds_on_to_its_arrays_pointer_or_memory(monkeypatch):
+    """A program counts those references to know whether it may use an output again. Views need no GPU."""
+    monkeypatch.setattr(nbdl.base.gpu, "cupy", cupy)
+    array = host.view(4096, Spec((2, 3), FLOAT32, (-3, 1)), 0)
+    assert (array.data.ptr, array.strides, array.data.mem.ptr, array.data.mem.size) == (
+        4096,
+        (-12, 4),
+        4084,
+        24,
+    )
+
+    def references():
+        return sys.getrefcount(array) + sys.getrefcount(array.data) + sys.getrefcount(array.data.mem)
+
+    unused = references()
+    for take in (lambda: array[1:], lambda: array.T, lambda: cupy.ndarray((3,), FLOAT32, array.data + 4)):
+        view = take()
+        assert references() > unused
+        del view
+        assert references() == unused
