@@ -35,7 +35,8 @@ def encode(root: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     except RecursionError:
         raise error(ValueError, "save: the state is nested too deeply, or a tuple contains itself") from None
     for aliases in encoder.aliases.values():
-        encoder.place(_on_host(aliases))
+        for together in _by_allocation(aliases):
+            encoder.place(_on_host(together))
     text = json.dumps(tree, separators=(",", ":"), allow_nan=False)
     # Other programs look at "format" to learn whose layout of weights this is.
     metadata = {"format": "pt", "nbdl.version": str(VERSION)}
@@ -197,6 +198,15 @@ class _Encoder:
 
 _MOST_WHOLES = 64
 """Keeps saving linear for the rows of a large matrix, which are thousands of aliases that never overlap."""
+
+
+def _by_allocation(aliases: list[_Held]) -> list[list[_Held]]:
+    """An optimizer's state has one storage and many blocks of memory, with others' memory between them."""
+    found = collections.defaultdict(list)
+    for held in aliases:
+        array: Any = held[1]
+        found[array.data.mem.ptr if array.__class__ is gpu.ndarray else None].append(held)
+    return list(found.values())
 
 
 def _on_host(aliases: list[_Held]) -> list[_Held]:
