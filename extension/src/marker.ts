@@ -28,23 +28,35 @@ export class Marker {
     const first = new Map<string, string>();
     const byCell = new Map<ICellModel, Mark[]>(this._marked.map(cell => [cell, []]));
     const ranges: Range[] = [];
+    const locate = (problem: Problem, spot: Spot): Range | null => {
+      const cell = findCell(this._model, spot);
+      if (!cell) {
+        return null;
+      }
+      const [key, text] = [`${problem.id} ${cell.id}`, cell.sharedModel.getSource()];
+      first.set(key, this._first.get(key) ?? text);
+      return spot.marked && first.get(key) === text ? rangeIn(cell, spot) : null;
+    };
     for (const problem of problems) {
       // A mistake inside a library is marked on the nearest line of the notebook.
       const sites = problem.sites.filter(spot => spot.file === null);
-      for (const spot of sites) {
-        const cell = findCell(this._model, spot);
-        if (!cell) {
-          continue;
+      const found = sites.map(spot => locate(problem, spot));
+      const shown: Range[] = [];
+      found.forEach((range, i) => {
+        // Related lines go with the guilty one, and none is drawn over another.
+        const beside = shown.filter(other => other.cell === range?.cell);
+        if (!range || !found[0] || beside.some(other => other.from < range.to && range.from < other.to)) {
+          return;
         }
-        const [key, text] = [`${problem.id} ${cell.id}`, cell.sharedModel.getSource()];
-        first.set(key, this._first.get(key) ?? text);
-        const range = spot.marked && first.get(key) === text ? rangeIn(cell, spot) : null;
-        if (range) {
-          ranges.push(range);
-          const mark = markFor(problem, spot, sites[0], range, options);
-          byCell.set(cell, [...(byCell.get(cell) ?? []), ...(options.underlineProblems ? [mark] : [])]);
+        const mark = markFor(problem, sites[i], sites[0], range);
+        const wantsNote = i === 0 || (problem.kind === 'error' && beside.length === 0);
+        if (options.underlineProblems) {
+          const note = wantsNote && options.showMessagesInCells ? mark.note : '';
+          byCell.set(range.cell, [...(byCell.get(range.cell) ?? []), { ...mark, note }]);
         }
-      }
+        shown.push(range);
+      });
+      ranges.push(...shown);
     }
     byCell.forEach((marks, cell) => this._marks.set(cell, marks));
     const order = [...this._model.cells];
@@ -54,17 +66,11 @@ export class Marker {
   }
 }
 
-function markFor(problem: Problem, spot: Spot, cause: Spot, range: Range, options: MarkOptions): Mark {
-  const role = spot.role === 'at' ? 'involved' : spot.role.replace(/\b(at|in|on)$/, 'here');
-  const what = problem.kind === 'error' ? 'error' : 'finding';
-  const note =
-    spot === cause ? problem.message.split('\n')[0] : `${role} · see the ${what} at ${cause.label}`;
-  return {
-    from: range.from,
-    to: range.to,
-    severity: severityOf(problem),
-    guilty: spot === cause,
-    note: options.showMessagesInCells ? note : '',
-    tooltip: problem.fix ? `${problem.message}\nFix: ${problem.fix}` : problem.message
-  };
+function markFor(problem: Problem, spot: Spot, cause: Spot, { from, to }: Range): Mark {
+  const guilty = spot === cause;
+  const role = `${spot.role === 'at' ? 'involved' : spot.role.replace(/ at$/, '')} here`;
+  const pointer = `${role} · see the ${problem.kind === 'error' ? 'error' : 'finding'} at ${cause.label}`;
+  const lines = [guilty ? '' : pointer, problem.message, problem.fix && `Fix: ${problem.fix}`];
+  const note = guilty ? problem.message.split('\n')[0] : pointer;
+  return { from, to, severity: severityOf(problem), guilty, note, tooltip: lines.filter(Boolean).join('\n') };
 }
