@@ -21,6 +21,7 @@ export class Pane extends Widget {
   private _problems: Problem[] = [];
   private _listed: [Problem[], boolean] | null = null;
   private _pointedAt = '';
+  private _lit = '';
 
   constructor(options: PaneOptions) {
     super();
@@ -56,7 +57,12 @@ export class Pane extends Widget {
   draw(): void {
     const [view, problems] = [this.view, this._problems];
     view.show(this.runs);
-    view.highlight(this.cursor());
+    // Lighting a line scrolls to its nodes, so it is done once and not with every message.
+    const cursor = this.cursor();
+    if (JSON.stringify(cursor) !== this._lit) {
+      this._lit = JSON.stringify(cursor);
+      view.highlight(cursor);
+    }
     if (this._listed?.[0] !== problems || this._listed[1] !== view.hasGraph) {
       this._listed = [problems, view.hasGraph];
       this._list.show(problems, view.hasGraph);

@@ -11,8 +11,10 @@ import { icon } from './panel';
 import { html } from './view/dom';
 import { Problem } from './view/problems';
 import { Runs } from './view/runs';
+import { load } from './view/stored';
 
 const FORMAT = 'nbdl-record';
+const GRAPH_FORMAT = 'nbdl-graph';
 const VERSION = 1;
 const FACTORY = 'nbdl Inspector';
 const POLL_MILLISECONDS = 2000;
@@ -44,7 +46,7 @@ export class RecordView extends Pane {
     super({
       jump: (source, focus) =>
         void (focus && openFile(_app, this._servedPath(source.file), source).catch(console.warn)),
-      noProblems: 'The script had no errors or findings.'
+      noProblems: 'No errors or findings were recorded.'
     });
     this.addClass('nbdl-record');
     this.node.prepend(this._banner);
@@ -77,8 +79,11 @@ export class RecordView extends Pane {
     } catch {
       return this._refuse('This file is not a whole record: it is empty, cut short or not JSON.');
     }
+    if (record?.format === GRAPH_FORMAT) {
+      return this._showGraph(record);
+    }
     if (record?.format !== FORMAT) {
-      return this._refuse('This file was not written by `nbdl run --record`.');
+      return this._refuse("This file is neither a script's record nor a graph that nbdl saved.");
     }
     if (record.version !== VERSION) {
       const version = JSON.stringify(record.version);
@@ -108,6 +113,17 @@ export class RecordView extends Pane {
     this._folder = record.folder.replaceAll('\\', '/');
     this.view.root.hidden = false;
     this.display(runs, this._recordedProblems);
+  }
+
+  private _showGraph(document: unknown): void {
+    try {
+      this.display(load(document), []);
+      this._banner.replaceChildren('A saved graph');
+      Object.assign(this._banner.dataset, { state: 'graph', started: '' });
+      this.view.root.hidden = false;
+    } catch (error) {
+      this._refuse(`This graph cannot be shown. ${(error as Error).message}`);
+    }
   }
 
   private _refuse(message: string): void {

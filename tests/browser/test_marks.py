@@ -1,12 +1,33 @@
-"""Errors and findings in the list and in the editors, and the ways between the graph and the code."""
+"""Errors and findings in the list and in the editors, the ways between graph and code, and records."""
 
+import json
 import re
+import shutil
 
 from playwright.sync_api import expect
 
+from tests.browser.lab import ROOT
+
 SETUP = "import nbdl\nfrom nbdl import nn\na, b = nbdl.ones(2), nbdl.ones(3)"
 HELPER = "def add(x, y):\n    return '🔥', x + y"
-TRAIN = "w = nbdl.ones(2, requires_grad=True)\nh = '🔥', w.tanh()\nh[1].sum().backward()"
+TRAIN = """
+%%time
+w = nbdl.ones(300, requires_grad=True)
+while True:
+    w.grad, h = None, w
+    for _ in range(300):
+        h = h.sin()
+    squashed = '🔥', h.tanh()
+    squashed[1].sum().backward()
+"""
+CUT = """\
+net = nn.Sequential(nn.Linear(2, 4), nn.Linear(4, 1))
+optimizer = nbdl.optim.SGD(net.parameters(), lr=0.01)
+for _ in range(30):
+    optimizer.zero_grad()
+    net[1](net[0](nbdl.randn(8, 2)).detach()).square().mean().backward()
+    optimizer.step()
+"""
 FIND = """
 from nbdl.base.sites import here, resolve
 from nbdl.diagnose.findings import Finding, listeners
@@ -30,9 +51,9 @@ UNDERLINED = """([index, expected]) => {
 
 SELECTION = """() => {
     const { activeCellIndex, activeCell: { editor, model } } = jupyterapp.shell.currentWidget.content;
-    const ends = Object.values(editor.getSelection()).filter(end => end.line !== undefined);
+    const ends = Object.values(editor?.getSelection() ?? {}).filter(end => end.line !== undefined);
     const offsets = ends.map(end => editor.getOffsetAt(end));
-    return editor.hasFocus() && `${activeCellIndex}: ${model.sharedModel.source.substring(...offsets)}`;
+    return editor?.hasFocus() && `${activeCellIndex}: ${model.sharedModel.source.substring(...offsets)}`;
 }"""
 
 
@@ -103,7 +124,7 @@ def test_a_mark_goes_when_its_cell_is_edited_or_runs_clean(shared_lab):
     expect_underlined(lab, 1)
     change_setting(lab, "underlineProblems", True)
     change_setting(lab, "showMessagesInCells", True)
-    expect(lab.notebook.locator(".nbdl-mark-note")).to_have_count(2)
+    expect(lab.cell(1).locator(".nbdl-mark-note")).to_have_count(1)
 
     expect(problems(lab)).to_have_count(1)
     lab.open("")
@@ -168,3 +189,72 @@ def test_a_finding_is_text_everywhere_and_the_keyboard_dismisses_it(shared_lab):
     lab.notebook.get_by_title("Show or hide the nbdl panel").click()
     expect(lab.panel).to_be_visible()
     expect(lab.panel.locator(".nbdl-problem")).to_have_count(0)
+
+
+def test_the_graph_and_the_code_lead_to_each_other_while_a_cell_runs(shared_lab):
+    lab = shared_lab
+    lab.open(SETUP, CUT, TRAIN)
+    lab.run_to_end(0, 1)
+    expect_underlined(lab, 1, (5, "net[0](nbdl.randn(8, 2)).detach()"))
+    expect(lab.cell(1).locator(".nbdl-finding")).to_contain_text("cut-gradient")
+    lab.run_cell(2)
+    lab.command("nbdl:fit-graph")
+    node = lab.panel.get_by_role("button", name="tanh", exact=True)
+    expect(node).to_be_visible()
+
+    lab.cell(2).locator(".cm-line", has_text="squashed =").click()
+    lab.page.keyboard.press("Home")
+    lab.page.keyboard.press("Enter")  # The line is no longer where it was when it ran.
+    expect(lab.panel.locator(".nbdl-lit .nbdl-name")).to_have_text(["tanh"])
+    lab.page.keyboard.press("ArrowDown")
+    expect(lab.panel.locator(".nbdl-lit .nbdl-name")).to_have_text(["sum"])
+
+    # A graph this large has its statistics fetched, and the kernel must still show as busy.
+    node.click()
+    expect(lab.panel.locator(".nbdl-spread-gradient")).to_contain_text("everywhere")
+    assert lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status") == "busy"
+    lab.panel.locator(".nbdl-details .nbdl-line").click()
+    expect_selected(lab, 2, "h.tanh()")
+
+    lab.command("notebook:interrupt-kernel")
+    expect(lab.status).to_have_attribute("data-live", "false")
+    expect(problems(lab).locator(".nbdl-problem-kind")).to_have_text(["cut-gradient"])
+    lab.panel.get_by_role("button", name="Show in graph").click()
+    expect(lab.panel.locator(".nbdl-pointed").first).to_be_visible()
+    with lab.page.expect_download() as download:
+        lab.command("nbdl:export-graph-json")
+    download.value.save_as(lab.server.folder / "exported.json")
+    lab.command("docmanager:open", path="exported.json", factory="nbdl Inspector")
+    expect(lab.page.locator(".nbdl-record .nbdl-box", has_text="net[1]").first).to_be_visible()
+
+
+def test_a_stored_record_opens_and_is_followed(shared_lab):
+    lab, stored = shared_lab, ROOT / "tests/stored"
+    path = lab.server.folder / "run.nbdl"
+    shutil.copy(stored / "record-1.nbdl", path)
+    record = json.loads(path.read_text())
+    (problem,) = record["problems"]
+    site = problem["sites"][0]
+    (lab.server.folder / "train.py").write_text("\n" * (site["line"] - 1) + site["text"] + "\n# last\n")
+    lab.switch_to(path.name)
+    view = lab.page.locator(".nbdl-record")
+    expect(view.locator(".nbdl-record-banner")).to_contain_text(re.compile("train.py.*finished at"))
+    expect(view.locator(".nbdl-status")).to_contain_text("40 steps")
+    expect(view.get_by_role("button", name="mse_loss", exact=True)).to_be_visible()
+    lab.command("nbdl:show-problems")
+    view.get_by_role("button", name=f"cut at train.py, line {site['line']}").click()
+    lab.page.wait_for_function(
+        "line => jupyterapp.shell.currentWidget.content.editor?.getCursorPosition().line === line - 1",
+        arg=site["line"],
+    )
+
+    lab.switch_to(path.name)
+    for content, message in [
+        (json.dumps({**record, "version": 2}), "has version 2"),
+        (json.dumps(record)[:500], "not a whole record"),
+        (json.dumps({**record, "problems": [{"id": 1}]}), "damaged"),
+        (json.dumps({**record, "command": "<b>x</b>.py"}), "<b>x</b>.py"),
+    ]:
+        path.write_text(content)
+        expect(view.locator(".nbdl-record-banner")).to_contain_text(message)
+    expect(view.locator(".nbdl-problem")).to_have_count(1)

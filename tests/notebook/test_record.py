@@ -34,7 +34,7 @@ def train(steps):
 
 
 def test_a_failing_script_leaves_its_runs_and_its_error(tmp_path):
-    done = run(tmp_path, SCRIPT + "model(nbdl.ones(4, 5))", "--hybrid", "--record", "run.nbdl")
+    done = run(tmp_path, SCRIPT + "model(nbdl.ones(4, 5))", "--watch", "--hybrid", "--record", "run.nbdl")
     assert done.returncode == 1 and "RuntimeError" in done.stderr
     stored = json.loads((tmp_path / "run.nbdl").read_text())
     assert (stored["version"], stored["state"], stored["command"]) == (1, "failed", "train.py 'a b'")
