@@ -37,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         "run",
         help="run a script on nbdl",
         description="Run a Python script, as `python SCRIPT` would. What follows its name goes to it.",
-        usage="%(prog)s [-h] [--as torch|mxnet] [--hybrid] [--watch] [--record FILE] [-n RANKS] SCRIPT [ARGS ...]",
+        usage="%(prog)s [-h] [--as torch|mxnet] [--hybrid] [--watch] [--record FILE] [-n RANKS] "
+        "SCRIPT [ARGS ...]",
         allow_abbrev=False,
     )
     runner.add_argument("--as", dest="alias", choices=["torch", "mxnet"], help="make that import give nbdl")

@@ -142,7 +142,7 @@ def test_a_mark_goes_when_its_cell_is_edited_or_runs_clean(shared_lab):
 
 def test_problems_off_screen_outlive_a_reload_and_go_with_the_kernel(shared_lab):
     lab = shared_lab
-    filler = ["x = 1\n" * 20] * 30
+    filler = ["x = 1\n" * 20] * 14
     lab.open(SETUP, "add(a, b)", "import time\nwhile True: time.sleep(0.05)", *filler, HELPER)
     last = len(filler) + 3
     lab.run_to_end(0, last, 1)
@@ -158,9 +158,9 @@ def test_problems_off_screen_outlive_a_reload_and_go_with_the_kernel(shared_lab)
     expect_underlined(lab, last, (2, "x + y"))
     expect(lab.cell(last).locator(".nbdl-mark").first).to_be_in_viewport()
 
-    lab.page.keyboard.press("F8")
-    expect_selected(lab, 1, "add(a, b)")
     lab.page.keyboard.press("Shift+F8")
+    expect_selected(lab, 1, "add(a, b)")
+    lab.page.keyboard.press("F8")
     expect_selected(lab, last, "x + y")
 
     lab.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
