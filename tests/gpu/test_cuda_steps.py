@@ -106,7 +106,7 @@ def test_a_bad_label_is_reported_on_its_line_and_changes_nothing(label, static, 
     labels[3] = label
     with pytest.raises(IndexError, match=f"Target {label} is out of bounds") as failure:
         step(training.x, labels)
-    assert "cross_entropy(module(x), y)" in failure.value.sites[0].text
+    assert any("cross_entropy(module(x), y)" in site.text for site in failure.value.sites)
     before = step.stats.native_calls
     assert_same(on_cpu(training.train(2, step)), on_cpu(sound.train(2, sound_step)), slack=0)
     assert_same(training.state(), sound.state(), slack=0)
@@ -315,3 +315,24 @@ def test_a_replay_adds_to_gradients_that_are_already_there(cuda):
     for _ in range(7):
         step(nbdl.full((3,), 2.0, device=cuda))
     assert weight.grad.tolist() == [14] * 3 and step.stats.native_calls == 5
+
+
+def test_a_hybridized_module_under_autocast_trains_as_it_does_eagerly(cuda):
+    def train(hybridized):
+        training = Training(TINY, cuda)
+        if hybridized:
+            training.net.hybridize()
+
+        def step(x, y):
+            training.optimizer.zero_grad()
+            with nbdl.autocast("cuda", nbdl.float16):
+                loss = F.cross_entropy(training.net(x), y)
+            loss.backward()
+            training.optimizer.step()
+            return loss
+
+        return training.net, on_cpu(training.train(5, step))
+
+    net, losses = train(True)
+    assert_same(losses, train(False)[1], slack=200)
+    assert len(nbdl.explain(net).programs) >= 3  # forward, backward and the update

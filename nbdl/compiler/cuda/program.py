@@ -130,15 +130,12 @@ class Program:
         self._on_host = {
             i for (i, _), there in zip(graph.results, host_results, strict=True) if there and i >= 0
         }
-        carried = [inputs[i] for i in self._uploaded] + [
-            graph.outputs[i][0].whole.spec for i in self._on_host
-        ]
+        carried = [inputs[i] for i in self._uploaded]
+        carried += [graph.outputs[i][0].whole.spec for i in self._on_host]
         if sum(spec.extent * spec.dtype.itemsize for spec in carried) > MOST_FROM_HOST:
             raise Unsupported("it works on large tensors on the CPU as well as on a GPU")
-        self._host_inputs, self._writes_host = (
-            list(host_inputs),
-            not self.written.keys().isdisjoint(self._uploaded),
-        )
+        self._host_inputs = host_inputs
+        self._writes_host = not self.written.keys().isdisjoint(self._uploaded)
         plain = not self._on_host and graph.results == [(i, ()) for i in range(len(graph.outputs))]
         self._results = None if plain else graph.results
         self._copies: dict[int, Any] = {}
@@ -175,10 +172,8 @@ class Program:
         if workspace.latest is not self._outputs:
             workspace.switch_to(self._outputs)
         for output in self._outputs:
-            if (
-                getrefcount(output.array) + getrefcount(output.pointer) + getrefcount(output.memory)
-                != output.unused
-            ):
+            references = getrefcount(output.array) + getrefcount(output.pointer) + getrefcount(output.memory)
+            if references != output.unused:
                 output.renew()
             places.append(output.address)
         places.append(self._arena().data.ptr)
