@@ -52,7 +52,9 @@ class GradScaler:
             raise error(
                 ValueError, f"scale: expected a tensor or a list of them, got {type(outputs).__name__}"
             )
-        return outputs * self._scale
+        scaled = outputs * self._scale
+        scaled._unscaled = outputs._data
+        return scaled
 
     def unscale_(self, optimizer: Any) -> None:
         """Divide the gradients now, such as to clip them. It does not wait for the GPU."""

@@ -20,6 +20,7 @@ class Context:
         "autocast",
         "grad_enabled",
         "journal",
+        "late_losses",
         "later",
         "outer_autocasts",
         "quiet_pass",
@@ -42,6 +43,8 @@ class Context:
         """While this is set, ops go to it and compute nothing (see `nbdl.core.deferred`)."""
         self.journal: Any = None
         """While this is set, it is told of what runs (see `nbdl.core.journal`)."""
+        self.late_losses: Any = None
+        """Those on their way from a GPU to the observers (see `nbdl.core.late`)."""
         self.later: Callable[..., Any] | None = None
         """What ran the last backward pass, if that followed a compiled call. Optimizers use it too."""
         self.replayed: Place | None = None

@@ -12,8 +12,10 @@ class Observer(Protocol):
     def on_backward(self, site: RawSite | None, loss: float | None) -> None:
         """Called once the pass's values exist, on the thread that ran it, so it has to be quick.
 
-        `site` is the `backward()` call. `loss` is None unless the root has one element.
+        `site` is the `backward()` call. `loss` is None unless the root has one element, on the CPU.
         """
+
+    # An observer may also have `on_late_loss(site, loss)`, for a GPU's losses. They come in order.
 
 
 observers: list[Observer] = []
@@ -34,6 +36,19 @@ def publish_backward(site: RawSite | None, loss: float | None) -> None:
         try:
             observer.on_backward(site, loss)
         except Exception as failure:
-            # Watching must never stop training.
-            unsubscribe(observer)
-            warn(f"{type(observer).__name__} stopped watching after it failed: {failure!r}", RuntimeWarning)
+            _drop(observer, failure)
+
+
+def publish_late_loss(site: RawSite | None, loss: float) -> None:
+    for observer in tuple(observers):
+        try:
+            if hasattr(observer, "on_late_loss"):
+                observer.on_late_loss(site, loss)
+        except Exception as failure:
+            _drop(observer, failure)
+
+
+def _drop(observer: Observer, failure: Exception) -> None:
+    # Watching must never stop training.
+    unsubscribe(observer)
+    warn(f"{type(observer).__name__} stopped watching after it failed: {failure!r}", RuntimeWarning)

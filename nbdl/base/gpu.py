@@ -136,6 +136,11 @@ def on(index: int) -> contextlib.AbstractContextManager[Any]:
     return _STAY if index == current() else cupy.cuda.Device(index)
 
 
+def beside(array: Any) -> contextlib.AbstractContextManager[Any]:
+    """Makes the array's GPU the current one, if it has one."""
+    return on(array.data.device_id) if array.__class__ is ndarray else _STAY
+
+
 # ---- copies. Each is dense and row-major, and is ordered with the work on the current stream.
 
 
@@ -201,6 +206,6 @@ def hand_over(array: Any, index: int) -> Any:
     return moved
 
 
-def to_host(array: Any) -> np.ndarray:
+def to_host(array: Any) -> Any:
     """The array itself if it is NumPy's, and otherwise a copy, which waits for the GPU."""
     return download(array) if array.__class__ is ndarray else array

@@ -164,7 +164,7 @@ def record_stream(self: Tensor, s: Any) -> None:
     """Say that this tensor is used on a stream other than the one that it was made on."""
     if not self.is_cuda:
         raise error(NotImplementedError, "record_stream: expected a tensor on a GPU, got one on the CPU")
-    self._storage.exports = [*self._storage.exports, _InUse(self._array(), s)]  # type: ignore[list-item]
+    self._storage.exports = [*self._storage.exports, _InUse(self._array(), s)]
 
 
 # ---- Python numbers
@@ -221,7 +221,7 @@ def __contains__(self: Tensor, element: Any) -> bool:
 # ---- copies
 
 _PICKLE_VERSION = 1
-_OWN_ATTRIBUTES = ("_chain", "_seen", "_hooks")
+_OWN_ATTRIBUTES = ("_chain", "_seen", "_hooks", "_unscaled")
 
 
 def _attributes(tensor: Tensor) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from nbdl.base.devices import CPU
 from nbdl.base.sites import here
 from nbdl.core import placing
 from nbdl.core.deferred import refuse_replay
+from nbdl.core.origins import taken_from
 from nbdl.core.tensors import Tensor, wrap
 
 
@@ -30,7 +31,7 @@ def copied(tensor: Tensor, device: devices.device, non_blocking: bool = False) -
     refuse_replay("it copies a tensor from one device to another")
     moved = wrap(carry(tensor._array(), device, non_blocking))
     moved._storage.made_at = here()
-    return moved
+    return taken_from(tensor, moved)
 
 
 def move(tensor: Tensor, device: devices.device, non_blocking: bool = False) -> Tensor:

@@ -69,6 +69,8 @@ class Tensor:
     storage's last write when this view's node was built."""
     _chain: views.Chain = ()
     _seen = 0
+    _unscaled: Value | None = None
+    """For a loss that a `GradScaler` has multiplied: the one to show."""
     _hooks: dict[int, Callable[..., Any]] | None = None
 
     __array_priority__ = 1000  # so that `np.float32(2) * tensor` is left to us

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.context import local
 from nbdl.base.sites import RawSite, resolve
 from nbdl.core import native
@@ -58,6 +59,7 @@ def _what(array: Any) -> str:
 
 def _offenders(bad: Any, names: Sequence[str], arrays: Sequence[Any]) -> list[str]:
     """How much of `bad` is, and what went into its first bad element."""
+    bad, arrays = gpu.to_host(bad), list(map(gpu.to_host, arrays))
     wrong = ~np.isfinite(bad)
     place = tuple(map(int, np.unravel_index(int(wrong.argmax()), bad.shape))) if bad.shape else ()
     parts, ranges = [], []
@@ -188,7 +190,7 @@ def from_gradient(each: Pass, position: int) -> Finding | None:
         for slot, form, targets, part in rows:
             g = each.slots[slot].known_grad
             if position in targets and g is not None and len(each.saved) >= part.stop:
-                saved = each.saved[part]
+                g, *saved = map(gpu.to_host, (g, *each.saved[part]))
                 parts = local.context.quiet_pass(native.eager.gradients, form, g, saved, targets)
                 if bad := [array for target, array in parts if target == position and not is_finite(array)]:
                     break

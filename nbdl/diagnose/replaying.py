@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from nbdl.base import gpu
 from nbdl.base.context import Context, local
-from nbdl.core import native
+from nbdl.core import native, placing
 from nbdl.core.dispatch import compute, own
 from nbdl.core.engine import BACKWARD
 from nbdl.diagnose.entries import Began, Cell, Taped
+from nbdl.diagnose.measures import copy_of
 from nbdl.diagnose.shadows import Shadows, owner_of
 from nbdl.diagnose.trace import Call, Datum, Pass, Trace
 from nbdl.ops import Op
@@ -111,7 +113,7 @@ class _Machine:
 
     def _before_write(self, array: Any) -> None:
         for datum in self._bound.pop(id(owner_of(array)), ()):
-            datum.known = datum.known.copy() if self._fits(datum.known) else None
+            datum.known = copy_of(datum.known) if self._fits(datum.known) else None
 
     def run(self, run: Run) -> None:
         """An op that cannot be run leaves its results unknown, and so those of all that depend on them."""
@@ -123,7 +125,7 @@ class _Machine:
             return
         for i in range(run.written):
             if i in real:
-                arrays[i] = arrays[i].copy()
+                arrays[i] = copy_of(arrays[i])
             else:
                 self._before_write(arrays[i])
         if op is BACKWARD:
@@ -135,13 +137,19 @@ class _Machine:
 
     def _differentiate(self, run: Run, arrays: list[Any]) -> list[Any]:
         seen: dict[int, Any] = {}
-        results = self._context.quiet_pass(BACKWARD.body, native.eager, *arrays, *run.attrs, seen=seen)
+        quietly, index = self._context.quiet_pass, placing.index_for(BACKWARD, arrays, run.attrs)
+        if index is None:
+            results = own(quietly(BACKWARD.body, native.eager, *arrays, *run.attrs, seen=seen), arrays)
+        else:
+            with gpu.on(index):
+                backward = placing.kernels().backward
+                results = quietly(backward, BACKWARD, arrays, run.attrs, seen, native.generated_gradients)
         if (each := run.differentiated) is not None:
             seeds = sum(one is None for one in run.attrs[1])
             each.saved = arrays[run.written + seeds :]
             for position, gradient in seen.items():
                 slot = each.slots[position]
                 if not slot.name:  # clipping may write to a leaf's, once that is a result
-                    gradient = gradient.copy()
+                    gradient = copy_of(gradient)
                 slot.known_grad = gradient if self._fits(gradient) else None
-        return own(results, arrays)
+        return results

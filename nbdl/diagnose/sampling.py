@@ -29,6 +29,8 @@ from nbdl.diagnose.shadows import Shadows, Undo
 from nbdl.diagnose.trace import Datum, Trace
 
 MOST_STEPS = 256
+STEPS_PER_WAIT = 32
+"""A shorter window ends without waiting for a GPU, unless a trace or a finding needs that anyway."""
 LEAST_HELD, MOST_HELD = 8 << 20, 256 << 20
 """Bytes of batches that a window holds: between these, four times what is copied at its start."""
 LARGE_MODELS_COPY = 1 << 20
@@ -107,6 +109,8 @@ class Sampler(Journal):
         self.is_large = False
         """Whether steps write more than is worth copying. Then each is a window."""
         self.failure: BaseException | None = None
+        self.may_wait = True
+        """Whether the window that is ending may look at values on a GPU."""
         self.unstepped = self.alarmed = False
         """Of the window that is ending: no step has used its last gradients; they are not finite."""
 
@@ -212,7 +216,9 @@ class Sampler(Journal):
     def _look_at_gradients(self) -> None:
         """Once the step has written the parameters, which have no copies, it cannot be run again."""
         arrays = (
-            getattr(each._grad._data, "array", None) for each in self.leaves() if each._grad is not None
+            getattr(each._grad._data, "array", None)
+            for each in self.leaves()
+            if each._grad is not None and each.is_cpu
         )
         if not all(map(is_finite, arrays)):
             self.alarmed = True
@@ -274,12 +280,12 @@ class Sampler(Journal):
         room = min(MOST_HELD, max(LEAST_HELD, 4 * self.undo.bytes))
         if not self.undo.complete:
             self.is_large, self.undo.limit = True, LARGE_MODELS_COPY
-        restart = restart or traced or self.detailed or self.is_large or len(self.steps) >= MOST_STEPS
+        restart = restart or traced or self.detailed or len(self.steps) >= MOST_STEPS
         for follower in self.followers:
             restart = restart or follower.hurried
-        if restart or self.held - self._baseline > room:
+        if restart or self.is_large or self.held - self._baseline > room:
             self.failure = failure
-            self._restart()
+            self._restart(restart or len(self.steps) >= STEPS_PER_WAIT)
         self._started = perf_counter()
         for follower in self.followers:
             try:
@@ -289,7 +295,10 @@ class Sampler(Journal):
                     raise
                 self._drop(follower, raised)
 
-    def _restart(self) -> None:
+    def _restart(self, may_wait: bool = True) -> None:
+        self.may_wait = may_wait
+        if may_wait and self.context.late_losses is not None:
+            self.context.late_losses.deliver(wait=True)
         if self.entries:
             self.steps.append(self.next_step())
         with self.aside():
@@ -391,9 +400,14 @@ class Sampler(Journal):
     def on_backward(self, site: RawSite | None, loss: float | None) -> None:
         if local.context is self.context:
             self.opened = self._announced = True
-            for follower in self.followers if loss is not None else ():
+            if loss is not None:
+                self.on_late_loss(site, loss)
+
+    def on_late_loss(self, site: RawSite | None, loss: float) -> None:
+        if local.context is self.context:
+            for follower in self.followers:
                 try:
-                    follower.on_loss(site, loss or 0.0)
+                    follower.on_loss(site, loss)
                 except Exception as failure:
                     self._drop(follower, failure)
 

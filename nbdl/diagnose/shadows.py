@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.ops.memory import aligned_bytes
 
 MOST_BYTES = 256 << 20
@@ -13,7 +14,9 @@ MOST_BYTES = 256 << 20
 
 
 def owner_of(array: Any) -> Any:
-    """The array that holds the memory, which all of its views share."""
+    """The array that holds the memory, which all of its views share. On a GPU it is the block of memory."""
+    if array.__class__ is gpu.ndarray:
+        return array.data.mem
     owner = link = array
     while (link := getattr(link, "base", None)) is not None:
         if isinstance(link, type(array)):
@@ -21,14 +24,26 @@ def owner_of(array: Any) -> Any:
     return owner
 
 
-def _copy(owner: Any, spare: Any = None) -> Any:
-    room = aligned_bytes(owner.nbytes) if spare is None else spare
-    room[...] = owner.reshape(-1).view(np.uint8)
+def _bytes_of(array: Any, owner: Any) -> Any:
+    """All of the owner's memory, or None if that has gaps."""
+    if array.__class__ is gpu.ndarray:
+        return gpu.ndarray((owner.size,), np.uint8, gpu.cupy.cuda.MemoryPointer(owner, 0))
+    return owner.reshape(-1).view(np.uint8) if owner.flags.c_contiguous else None
+
+
+def _copy(memory: Any, spare: Any = None) -> Any:
+    if memory.__class__ is gpu.ndarray:
+        with gpu.beside(memory):
+            return memory.copy()  # CuPy's pool has spare memory of its own
+    room = aligned_bytes(memory.nbytes) if spare is None else spare
+    room[...] = memory
     return room
 
 
 def _view(room: Any, owner: Any, array: Any) -> Any:
     """What `array` is to `owner`, in a copy of `owner`."""
+    if array.__class__ is gpu.ndarray:
+        return gpu.ndarray(array.shape, array.dtype, room.data + (array.data.ptr - owner.ptr), array.strides)
     offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
     return np.ndarray(array.shape, array.dtype, room, offset, array.strides)
 
@@ -50,20 +65,25 @@ class Undo:
         owner = owner_of(array)
         if id(owner) in self.copies or not owner.size:
             return
-        if self.bytes + owner.nbytes > self.limit:
+        memory = _bytes_of(array, owner)
+        if self.bytes + (owner if memory is None else memory).nbytes > self.limit:
             self.complete = False
             return
-        if not owner.flags.c_contiguous:
+        if memory is None:
             return
-        spares = self._spares.get(owner.nbytes)
-        self.copies[id(owner)] = owner, _copy(owner, spares.pop() if spares else None)
-        self.bytes += owner.nbytes
+        spares = self._spares.get(memory.nbytes)
+        try:
+            self.copies[id(owner)] = owner, _copy(memory, spares.pop() if spares else None)
+            self.bytes += memory.nbytes
+        except MemoryError:  # the program itself may still fit
+            self.complete = False
 
     def clear(self) -> None:
         """The copies' memory serves again: fresh pages would cost more than the copying does."""
         self._spares = {}
         for _, room in self.copies.values():
-            self._spares.setdefault(room.nbytes, []).append(room)
+            if isinstance(room, np.ndarray):
+                self._spares.setdefault(room.nbytes, []).append(room)
         self.bytes, self.complete, self.copies, self.met = 0, True, {}, {}
 
 

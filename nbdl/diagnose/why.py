@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite, Site, resolve
@@ -18,7 +19,7 @@ from nbdl.core.node import Node
 from nbdl.core.tensors import Tensor
 from nbdl.diagnose import births, naming, sampling, watching
 from nbdl.diagnose.checks.check import optimizers, parameters_of
-from nbdl.diagnose.measures import counted, is_finite, is_float, number, rms, span
+from nbdl.diagnose.measures import any_along, counted, is_finite, is_float, number, rms, span
 from nbdl.diagnose.notes import Link, note_on
 from nbdl.nn import Parameter
 
@@ -77,6 +78,7 @@ def _summary(array: Any) -> str:
     if not array.size:
         return "is empty"
     if not is_finite(array):
+        array = gpu.to_host(array)
         nans, infinite = int(np.isnan(array).sum()), int(np.isinf(array).sum())
         return f"has {nans:,} NaN and {infinite:,} infinite values among {array.size:,}"
     size = (
@@ -173,7 +175,7 @@ def _untracked(tensor: Tensor) -> Iterator[Line]:
 def _of_leaf(tensor: Tensor) -> Iterator[Line]:
     note, grad = note_on(tensor), tensor._grad
     if grad is not None:
-        yield "is 0 everywhere" if not grad._data.array.any() else _summary(grad._data.array), None
+        yield "is 0 everywhere" if not any_along(grad._data.array) else _summary(grad._data.array), None
         if not is_finite(grad._data.array):
             yield from _birth(grad)
     elif note is not None and note.path is not None:

@@ -11,7 +11,7 @@ from nbdl.base import devices, gpu
 from nbdl.base.context import local
 from nbdl.base.dtypes import is_half
 from nbdl.distributed._groups import ProcessGroup
-from nbdl.distributed._memory import beside, dense, store
+from nbdl.distributed._memory import dense, store
 from nbdl.distributed._shared import Round
 
 LARGE = 128 << 10
@@ -31,7 +31,7 @@ class _Message:
         self._parts: list[Any] = []
         if others:
             size, start = first.size + sum(each.size for each in others), 0
-            with beside(first):
+            with gpu.beside(first):
                 self._joined = (gpu.cupy if stays else np).empty(size, first.dtype)
             for each in first, *others:
                 self._parts.append(self._joined[start : (start := start + each.size)].reshape(each.shape))
@@ -91,7 +91,7 @@ class Buckets:
         """Give each array the sum of all ranks', over `divisor`."""
 
         def send(carrier: Any, packed: list[Any]) -> None:
-            with beside(packed[0]):
+            with gpu.beside(packed[0]):
                 wide = [each.astype(np.float32) if is_half(each.dtype) else each for each in packed]
                 carrier.reduce(wide, "SUM")
                 for total, message in zip(wide, packed, strict=True):

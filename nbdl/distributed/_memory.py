@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,18 +40,13 @@ def described(name: str, tensor: Any) -> str:
     return f"{value.dtype.name} {value.shape}{' on a GPU' if tensor.is_cuda else ''}"
 
 
-def beside(array: Any) -> AbstractContextManager[Any]:
-    """Makes the array's GPU the current one, if it has one."""
-    return gpu.on(array.data.device_id) if array.__class__ is gpu.ndarray else nullcontext()
-
-
 def dense(array: Any, stays: bool) -> Any:
     """The array or a contiguous copy, which is on the host unless a GPU's array `stays` where it is."""
     if array.__class__ is not gpu.ndarray:
         return np.asarray(array, order="C")
     if not stays:
         return gpu.download(array)
-    with beside(array):
+    with gpu.beside(array):
         return array if array.flags.c_contiguous else array.copy()
 
 
@@ -59,7 +54,7 @@ def store(target: Any, values: Any) -> None:
     if target.__class__ is not gpu.ndarray:
         target[...] = gpu.to_host(values)
         return
-    with beside(target):
+    with gpu.beside(target):
         target[...] = values if values.__class__ is gpu.ndarray else gpu.upload(values, target.data.device_id)
 
 
@@ -93,7 +88,7 @@ def receiving(tensors: Sequence[Tensor]) -> Iterator[list[Any]]:
     if context.journal is not None:
         # To a replay it is a write of constants, so that it gets the same values and asks no rank for them.
         for value in values:
-            with beside(value.array):
+            with gpu.beside(value.array):
                 came = value_of(value.array.copy())
             _arrivals[id(came.array)] = came.array
             context.journal.submitted(move.write, (), (value, came), (), site, context.scope)

@@ -130,14 +130,21 @@ class Feed(Follower):
             run.passes += 1
             run.latest = now
             if loss is not None:
-                if not math.isfinite(loss) and run.searches and math.isfinite(run.losses.last or 0):
-                    self._spoilt, self.hurried = run, True
-                run.losses.add(loss)
+                self._add_loss(run, loss)
         if local.context is not self._context and threading.current_thread() not in self._samplers:
             self._samplers[threading.current_thread()] = sampling.follow(self)
         # Messages go out between steps, unless this is the first sign of a run or no step has ended for long.
         if (now >= self._send_at + INTERVAL and not self._asked) or (run is not None and run.passes == 1):
             self._send_news(now)
+
+    def on_late_loss(self, site: RawSite | None, loss: float) -> None:
+        if (run := self._runs.training.get(site and (id(site[0]), site[1]))) is not None:
+            self._add_loss(run, loss)
+
+    def _add_loss(self, run: Run, loss: float) -> None:
+        if not math.isfinite(loss) and run.searches and math.isfinite(run.losses.last or 0):
+            self._spoilt, self.hurried = run, True
+        run.losses.add(loss)
 
     def wants_trace(self, novel: bool) -> bool:
         self._steps += 1

@@ -170,8 +170,9 @@ class FusedOptimizer(Optimizer):
             state = self.state[param]
             for name in names:
                 if name not in state:
-                    like = ((), FLOAT32) if name in self._counts else (param._data.shape, param._data.dtype)
-                    state[name] = _state_for(param, self._first(group, name), *like, storage)
+                    counts = name in self._counts
+                    shape, dtype = ((), FLOAT32) if counts else (param._data.shape, param._data.dtype)
+                    state[name] = _state_for(param, self._first(group, name), shape, dtype, storage)
 
     def _batches(self, group: Group, params: list[Tensor], flags: tuple[bool, ...]) -> list[Batch]:
         pick, names = _picker(self._kept, self._optional, flags)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.account import Account
 from nbdl.base.context import Place, local
 from nbdl.base.scopes import Scope
@@ -20,6 +21,7 @@ from nbdl.core.origins import Origin
 from nbdl.core.tensors import Tensor
 from nbdl.core.values import Form, Value
 
+MOST_FROM_GPU = 1 << 20
 MOST_OPERANDS = 256
 LONGEST_TRAIL = 24
 _ENTERING = {
@@ -107,6 +109,8 @@ def _tensors_in(given: Any, depth: int) -> Iterator[Tensor]:
 
 def _array_of(value: Value, otherwise: Any = None) -> np.ndarray | None:
     array = getattr(value, "array", otherwise)
+    if array.__class__ is gpu.ndarray and array.size <= MOST_FROM_GPU:
+        return gpu.download(array)
     return array if isinstance(array, np.ndarray) else None
 
 

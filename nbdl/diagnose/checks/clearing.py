@@ -9,7 +9,7 @@ from nbdl.base.sites import RawSite
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, finding, held
 from nbdl.diagnose.findings import Finding
-from nbdl.diagnose.measures import counted, norm, number, rms
+from nbdl.diagnose.measures import any_along, counted, norm, number, rms
 from nbdl.diagnose.trace import Clearing, Datum, Pass, Slot, Trace
 
 MOST_TRACES = 40
@@ -68,7 +68,7 @@ class NeverCleared(Check):
         changed, seen.mark = seen.mark != mark, mark
         self._changes += changed and ident == next(iter(self._seen))
         earlier = None if slot.earlier is None else slot.earlier.array
-        if earlier is None or not earlier.any():
+        if earlier is None or not any_along(earlier):
             seen.carried = None
         elif changed and seen.carried is not None:
             return True

@@ -12,7 +12,7 @@ from nbdl.diagnose.checks.check import Check, finding, forward, held
 from nbdl.diagnose.cutting import FLAT, Cut, Flow, cut_at, passes_gradient
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import Key, key_of, made_at
-from nbdl.diagnose.measures import counted, number
+from nbdl.diagnose.measures import counted, number, total
 from nbdl.diagnose.trace import Call, Datum, Trace, Update, downstream, upstream
 
 _LINEAR = frozenset({"add", "sub", "neg", "sum", "mean", "cat", "reshape", "cast", "copy"})
@@ -34,9 +34,7 @@ def _terms(root: Datum) -> Iterator[tuple[Call, Datum]]:
 
 
 def _report(cut: Cut, added: Call, behind: list[Datum], value: Any) -> Finding:
-    evidence = (
-        [] if value is None else [f"the term is {number(float(value.reshape(())))}, a constant to autograd"]
-    )
+    evidence = [] if value is None else [f"the term is {number(total(value))}, a constant to autograd"]
     return finding(
         "cut-gradient",
         f"a term of the loss trains nothing: {cut.how} cuts it off from {naming.parameters(behind)}",
@@ -76,11 +74,11 @@ class DeadTerms(Check):
         reads = [cut for call in calls if (cut := cut_at(call)) and _parameters_behind(call)]
         if not reads or term.array is None:
             return
-        value, totals = float(term.array.reshape(())), dict[Key, float]()
+        value, totals = total(term.array), dict[Key, float]()
         for cut in reads:
             if (array := cut.call.operands[0].array) is not None:
                 key = key_of(cut.call.raw_site)
-                totals[key] = totals.get(key, 0.0) + float(array.sum())
+                totals[key] = totals.get(key, 0.0) + total(array)
         before, earlier = self._numbers.get(key_of(added.raw_site), (value, {}))
         self._numbers[key_of(added.raw_site)] = value, totals
 

@@ -10,7 +10,7 @@ from nbdl.base.sites import RawSite
 from nbdl.diagnose import births, naming
 from nbdl.diagnose.checks.check import Check, finding, forward, optimizers, parameters_of
 from nbdl.diagnose.findings import Finding
-from nbdl.diagnose.measures import has_nan, is_finite
+from nbdl.diagnose.measures import are_finite, has_nan
 from nbdl.diagnose.sampling import Sampler
 from nbdl.diagnose.trace import Trace
 
@@ -21,6 +21,11 @@ MOST_ELEMENTS = 1 << 22
 
 def _array(tensor: Any) -> Any:
     return None if tensor is None else getattr(tensor._data, "array", None)
+
+
+def _spoilt(leaves: list[Any], tensors: list[Any]) -> list[Any]:
+    sound = are_finite(list(map(_array, tensors)))
+    return [leaf for leaf, is_sound in zip(leaves, sound, strict=True) if not is_sound]
 
 
 class NonFinite(Check):
@@ -55,8 +60,9 @@ class NonFinite(Check):
             return
         # A model too large to copy has its gradients looked at before each step instead.
         leaves = window.leaves() if loss or not window.is_large else []
-        spoilt = [each for each in leaves if not is_finite(_array(each))]
-        unstepped = [each for each in leaves if window.unstepped and not is_finite(_array(each._grad))]
+        leaves = [each for each in leaves if each.is_cpu or window.may_wait]
+        spoilt = _spoilt(leaves, leaves)
+        unstepped = _spoilt(leaves, [each._grad for each in leaves]) if window.unstepped else []
         if loss or spoilt or unstepped or window.alarmed:
             found = self._search(window, bool(spoilt or unstepped or window.alarmed))
             self._searches = MOST_SEARCHES if spoilt else self._searches + 1

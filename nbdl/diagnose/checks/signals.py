@@ -13,7 +13,7 @@ from nbdl.base.sites import RawSite
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import PRODUCTS, Check, finding, forward, has_weights, source_of
 from nbdl.diagnose.findings import Finding
-from nbdl.diagnose.measures import is_float, number, rms, sample, span
+from nbdl.diagnose.measures import any_along, is_float, number, rms, sample, span
 from nbdl.diagnose.trace import Call, Datum, Trace, downstream, upstream
 
 LEAST_ROWS = 8
@@ -96,9 +96,9 @@ class DeadUnits(_Lasting):
                 continue
             hidden = _is_hidden(call)
             # At the end it may be a hinge that is satisfied, but that has a margin.
-            if (hidden and units < 4) or (not hidden and (between or values.any() or not call.modules)):
+            if (hidden and units < 4) or (not hidden and (between or any_along(values) or not call.modules)):
                 continue
-            dead = units - int(values.any(tuple(d for d in range(values.ndim) if d != axis)).sum())
+            dead = units - int(any_along(values, tuple(d for d in range(values.ndim) if d != axis)).sum())
             if dead >= DEAD * units:
                 name = naming.layer_of(layer) or layer.name
                 yield (

@@ -1,4 +1,4 @@
-"""Sizes and statistics of arrays, with functions that NumPy and CuPy share."""
+"""Sizes and statistics of arrays. One on a GPU is reduced there."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.diagnose.graph import Statistics, number
+from nbdl.diagnose.measures import copy_of, on_gpu
 
 BINS = 32
 _SAFE_SQUARES = 1e-25, 1e30
@@ -27,7 +29,13 @@ def _squares(flat: Any) -> float:
     return float(np.einsum("i,i", flat, flat))
 
 
+def distance(a: Any, b: Any) -> float:
+    return device.norm(a, b) if (device := on_gpu(a)) else norm(a - b)
+
+
 def norm(array: Any) -> float:
+    if device := on_gpu(array):
+        return device.norm(array)
     flat = _flat(array)
     squares = _squares(flat)
     if _SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] or not flat.size:
@@ -55,19 +63,23 @@ class Digest:
     def __init__(self, array: Any, most: int) -> None:
         self._totals: Statistics | None = None
         if array.size <= most:
-            self._elements = array.copy()
+            self._elements = copy_of(array)
             return
-        flat = _flat(array)
-        self._totals = _totals(flat)
         # Steps of the golden ratio fall evenly on rows and columns alike, as no fixed stride does.
-        step = int(flat.size * 0.6180339887) | 1
-        while math.gcd(step, flat.size) > 1:
+        step = int(array.size * 0.6180339887) | 1
+        while math.gcd(step, array.size) > 1:
             step += 2
-        self._elements = flat[np.arange(most) * step % flat.size]
+        if device := on_gpu(array):
+            self._totals, self._elements = (
+                _from_gpu(array.size, device.totals(array)),
+                device.spaced(array, step, most),
+            )
+        else:
+            flat = _flat(array)
+            self._totals, self._elements = _totals(flat), flat[np.arange(most) * step % flat.size]
 
     def statistics(self) -> Statistics:
-        elements = self._elements.get() if hasattr(self._elements, "get") else self._elements
-        flat = _flat(elements).astype(np.float64)
+        flat = _flat(gpu.to_host(self._elements)).astype(np.float64)
         with np.errstate(all="ignore"):
             found = (self._totals or _totals(flat)).copy()
             if found["min"] is not None and found["max"] is not None:
@@ -80,6 +92,20 @@ class Digest:
             value = found[key]
             found[key] = None if value is None else number(float(value))
         return found
+
+
+def _from_gpu(size: int, totals: Any) -> Statistics:
+    found = _totals(np.empty(0))
+    found["count"], found["nans"], found["zeros"] = size, int(totals.nans), int(totals.zeros)
+    found["infinities"] = size - int(totals.nans + totals.finite)
+    if totals.finite:
+        found["min"], found["max"], found["mean"], found["std"] = (
+            totals.low,
+            totals.high,
+            totals.mean,
+            totals.std,
+        )
+    return found
 
 
 def _totals(flat: Any) -> Statistics:

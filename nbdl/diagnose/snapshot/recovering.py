@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, own_files
 from nbdl.core import Tensor
@@ -126,6 +127,10 @@ def _scope_of(calls: Sequence[Call], outer: Scope | None, module: Module, site: 
     return outer, weakref.ref(module), site, site if module._built_in else None
 
 
+def _are_close(a: Any, b: Any) -> bool:
+    return np.allclose(gpu.to_host(a), gpu.to_host(b), 1e-3, 1e-6, equal_nan=True)
+
+
 def _datum_of(trace: Trace, tensor: Tensor) -> Datum:
     array, value = array_of(tensor), tensor._data
     for datum in reversed(trace.data):
@@ -139,6 +144,6 @@ def _datum_of(trace: Trace, tensor: Tensor) -> Datum:
         if alike and datum.maker is not None and datum.maker.phase == "forward":
             is_leaf = tensor.requires_grad and tensor._node is None
             unknown = array is None or datum.array is None
-            if not is_leaf and (unknown or np.allclose(datum.array, array, 1e-3, 1e-6, equal_nan=True)):
+            if not is_leaf and (unknown or _are_close(datum.array, array)):
                 return datum
     return _leaf(trace, tensor)

@@ -12,7 +12,7 @@ import numpy as np
 from nbdl.diagnose.graph import Details, Graph, Trail
 from nbdl.diagnose.snapshot.building import Built, Place
 from nbdl.diagnose.snapshot.history import Measured
-from nbdl.diagnose.snapshot.measuring import Digest, brokenness, norm
+from nbdl.diagnose.snapshot.measuring import Digest, brokenness, distance, norm
 from nbdl.diagnose.trace import Datum, Update
 
 ELEMENTS_KEPT = 1 << 21
@@ -73,7 +73,7 @@ def _ratios(built: Built, updates: Iterable[Update]) -> list[float | None]:
         if node is not None and change.after is not None:
             before, after = change.before.array, change.after.array
             if before is not None and after is not None:
-                moves[node] = norm(after - before), norm(before)
+                moves[node] = distance(after, before), norm(before)
     ratios: list[float | None] = []
     for layer in built.graph["layers"]:
         known = [moves[i] for i in layer["parameters"] if i in moves]

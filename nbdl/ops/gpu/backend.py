@@ -150,3 +150,12 @@ def run(
         if op.is_view:
             return [result]
         return _owned(result if isinstance(result, tuple | list) else [result], arrays)
+
+
+def backward(
+    op: Op, arrays: Sequence[Any], attrs: tuple[Any, ...], seen: dict[int, Any], generated: Any
+) -> Any:
+    """`run` for a backward pass on the current GPU, which also fills `seen` with every gradient."""
+    results = op.body(_backend(False, generated), *arrays, *attrs, seen=seen)
+    seen.update({slot: placed(gradient) for slot, gradient in seen.items()})
+    return _owned(results, arrays)

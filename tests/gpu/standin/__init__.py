@@ -10,6 +10,7 @@ import sys
 from types import ModuleType
 
 from nbdl.base import devices, gpu
+from nbdl.base.context import local
 from nbdl.core.generator import gpu_generators
 from tests.gpu.standin import arrays, cublas, cuda, functions, linalg, nccl, raw, ufuncs
 from tests.gpu.standin.machine import machine
@@ -59,6 +60,7 @@ def installed(gpus=2):
     finally:
         gpu.cupy, gpu.ndarray, gpu._found[:], devices.default.device = found
         gpu_generators.clear()
+        local.context.late_losses = None
         for name, module in modules.items():
             if module is None:
                 del sys.modules[name]

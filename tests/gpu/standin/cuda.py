@@ -80,17 +80,24 @@ class MemoryHook:
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._device, self._timed, self._time = machine.current.device, not disable_timing, None
+        self._asked, self._after = 0, []
 
     def record(self, stream=None):
         machine.refuse_in_capture("an event for the host")
         stream = stream or get_current_stream()
         assert stream._device() == self._device == machine.current.device, "cudaErrorInvalidResourceHandle"
-        self._time = time.perf_counter()
+        self._time, self._after = time.perf_counter(), list(machine.in_flight)
 
     def synchronize(self):
         machine.wait()
 
-    done = property(lambda self: not machine.in_flight)
+    @property
+    def done(self):
+        """A GPU gets there in the end: here, once it has been asked twice."""
+        self._asked += 1
+        while self._asked > 2 and machine.in_flight and machine.in_flight[0] in self._after:
+            machine.in_flight.pop(0)()
+        return not any(each in machine.in_flight for each in self._after)
 
 
 def get_elapsed_time(start_event, end_event):

@@ -27,10 +27,10 @@ class Memory:
         machine.refuse_in_capture("allocating")
         if machine.used[self.device_id] + rounded > machine.capacity:
             raise OutOfMemoryError(rounded, machine.used[self.device_id])
-        room = np.empty(size + 256, np.uint8)
+        room = np.empty(rounded + 256, np.uint8)
         address = ctypes.addressof(ctypes.c_char.from_buffer(room))
         start = -address % 256
-        self._bytes = room[start : start + size]
+        self._bytes, self._rounded = room[start : start + size], room[start : start + rounded]
         self._bytes.fill(_JUNK)
         self.ptr, self.size = address + start if size else 0, rounded
         machine.used[self.device_id] += rounded
@@ -63,7 +63,10 @@ class MemoryPointer:
         """NumPy refuses a view that reaches outside the block."""
         if 0 in shape:
             return np.empty(shape, dtype)
-        return np.ndarray(shape, dtype, self.mem._bytes, self.ptr - self.mem.ptr, strides)
+        whole = shape == (self.mem.size,) and dtype == np.uint8 and hasattr(self.mem, "_rounded")
+        return np.ndarray(
+            shape, dtype, self.mem._rounded if whole else self.mem._bytes, self.ptr - self.mem.ptr, strides
+        )
 
 
 def pointer_at(address, anywhere=False):
