@@ -9,6 +9,7 @@ import numpy as np
 from nbdl import core
 from nbdl.amp._autocast import is_on
 from nbdl.base import dtypes
+from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.core import Tensor
 
@@ -94,7 +95,12 @@ class GradScaler:
             message = "No inf checks were recorded for this optimizer: none of its parameters has a gradient"
             raise error(AssertionError, message, "call scaler.scale(loss).backward() first")
         self._overflowed[key] = self._has_overflowed(key)
-        return None if self._overflowed[key] else optimizer.step(*args, **kwargs)
+        if not self._overflowed[key]:
+            return optimizer.step(*args, **kwargs)
+        if (journal := local.context.journal) is not None:  # to the doctor, these gradients are dealt with
+            journal.stepping(optimizer)
+            journal.stepped(optimizer)
+        return None
 
     def update(self, new_scale: Any = None) -> None:
         """Shrink the scale after an overflow, and grow it after `growth_interval` steps without one."""

@@ -33,3 +33,14 @@ def own_kernels(cuda, monkeypatch):
     """On the stand-in, large ops run on CuPy's functions, since the emulator takes long to build a kernel."""
     if not REAL:
         monkeypatch.setattr(native.slot, "run", lambda *_: None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A borrowed machine may lack those of nbdl's dependencies that only bfloat16 and files need."""
+    try:
+        return (yield)
+    except ModuleNotFoundError as missing:
+        if missing.name.partition(".")[0] not in ("ml_dtypes", "safetensors"):
+            raise
+        pytest.skip(f"it needs {missing.name}")

@@ -95,7 +95,6 @@ def test_a_nan_is_followed_back_although_its_loss_comes_late(cuda):
     with nbdl.watch(quiet=True) as watch:
         for i in range(90):
             step(-9.0 if i == 70 else 1.0)
-    print(*watch.findings)
     (finding,) = watch.findings
     assert finding.kind == "non-finite" and ".sqrt()" in finding.sites[0].text
 
@@ -127,12 +126,14 @@ def test_a_scalers_overflows_are_no_mistake_and_its_loss_is_shown_unscaled(cuda,
     optimizer, scaler = nbdl.optim.SGD(model.parameters(), 0.1), nbdl.GradScaler(init_scale=2.0**24)
     x, y = (each.to(cuda) for each in programs.table())
     with nbdl.watch(quiet=True) as watch:
-        for _ in range(30):
+        for step in range(31):
+            if step == 30:  # the run ends on an overflow
+                scaler.update(2.0**30)
             optimizer.zero_grad()
             with nbdl.autocast("cuda"):
                 loss = F.cross_entropy(model(x), y)
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
-    assert scaler.get_scale() < 2**22 and [str(each) for each in watch.findings] == []
+    assert scaler.get_scale() == 2**29 and [str(each) for each in watch.findings] == []
     assert kernel.end()["losses"]["last"] == pytest.approx(loss.item(), rel=1e-4)

@@ -56,7 +56,7 @@ class NonFinite(Check):
 
     def on_window(self, window: Sampler) -> Iterator[Finding]:
         loss, self._loss, self.urgent = self._loss, None, False
-        if self._searches >= MOST_SEARCHES or not window.steps:
+        if self._searches >= MOST_SEARCHES or not (any(window.steps) or loss):
             return
         # A model too large to copy has its gradients looked at before each step instead.
         leaves = window.leaves() if loss or not window.is_large else []
