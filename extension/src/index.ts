@@ -5,6 +5,7 @@ import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import { ISettingRegistry } from '@jupyterlab/settingregistry';
 
 import { addCommands, toolbarButton } from './commands';
+import { exportPlugin } from './export';
 import { Marks } from './marks';
 import { mimePlugin } from './mime';
 import { Notebooks } from './notebooks';
@@ -73,4 +74,4 @@ const plugin: JupyterFrontEndPlugin<void> = {
   activate
 };
 
-export default [plugin, recordPlugin, mimePlugin];
+export default [plugin, recordPlugin, mimePlugin, exportPlugin];
