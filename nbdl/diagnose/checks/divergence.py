@@ -69,7 +69,9 @@ class Divergence(Check):
             curve.high.clear()
             if curve.count <= EARLY and math.isfinite(loss):
                 curve.early.append(loss)
-                curve.start = max(curve.early[0], median(curve.early), 1e-30)
+                # Under a warm-up the loss climbs step by step, and its level must not climb along.
+                climbs = len(curve.early) >= RISING and all(a < b for a, b in pairwise(curve.early))
+                curve.start = max(curve.early[0], 0 if climbs else median(curve.early), 1e-30)
                 curve.limit = FAR * curve.start
             return
         high, steps = curve.high, self._steps.get(key, _Steps([], [], 0.0))

@@ -270,7 +270,9 @@ class ExplodingGradient(_Lasting):
         for call in forward(trace, "recurrent"):
             grad = call.operands[0].grad
             sizes = [] if grad is None else [rms(grad[t]) for t in range(0, len(grad), 1 + len(grad) // 16)]
-            if _is_gradual(sizes) and sizes[0] > EXPLODED * sizes[-1]:
+            # A loss that reads an early step, as of a reversed direction, makes its gradient large too.
+            given = 0 if call.results[0].grad is None else rms(call.results[0].grad)
+            if _is_gradual(sizes) and sizes[0] > EXPLODED * max(sizes[-1], given):
                 name = naming.layer_of(call) or call.name
                 yield (
                     call.site,

@@ -230,3 +230,15 @@ def forward_algorithm():
         return (paths.logsumexp(1) - gold).mean()
 
     return fit(model, loss_of, steps=20)
+
+
+@sound
+def last_step_of_a_bidirectional_lstm():
+    """The reverse direction has seen one step there, so its gradient is tiny at the other end."""
+    x, y = torch.rand(6, 28, 4), torch.arange(6) % 2
+    model = nn.ModuleList([nn.LSTM(4, 16, 2, batch_first=True, bidirectional=True), nn.Linear(32, 2)])
+
+    def loss_of():
+        return F.cross_entropy(model[1](model[0](x)[0][:, -1]), y)
+
+    return fit(model, loss_of, adam(model, lr=0.003), steps=12)

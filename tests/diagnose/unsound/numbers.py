@@ -218,3 +218,32 @@ def climbing_by_hand():
             p.data += 0.1 * p.grad  # <- here
         losses.append(loss.item())
     return harms.grew(losses, 1000)
+
+
+@unsound("diverging-loss")
+def loss_that_jumps_and_stays_high():
+    """Norm layers keep the loss from running away, at tens of times where it began."""
+    model = nn.Sequential(nn.Embedding(40, 16), nn.LayerNorm(16), nn.Linear(16, 40))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=4.0)  # <- here
+
+    def loss_of():
+        return F.cross_entropy(model(torch.randint(40, (32,))), torch.randint(40, (32,)))
+
+    losses = fit(model, loss_of, optimizer, steps=60)
+    return losses, lambda: min(losses[3:]) > 3 * losses[0]
+
+
+@unsound("diverging-loss")
+def warm_up_to_a_rate_far_too_high():
+    """The loss climbs for a few steps, none of them a jump, to fifty times where it began."""
+    model = nn.Sequential(nn.Embedding(40, 16), nn.LayerNorm(16), nn.Linear(16, 40))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=4.0)  # <- here
+    losses = []
+
+    def loss_of():
+        return F.cross_entropy(model(torch.randint(40, (32,))), torch.randint(40, (32,)))
+
+    for step in range(40):
+        optimizer.param_groups[0]["lr"] = 4.0 * min(1, (step + 1) / 6)
+        losses += fit(model, loss_of, optimizer, steps=1)
+    return losses, lambda: min(losses[6:]) > 5 * losses[0]

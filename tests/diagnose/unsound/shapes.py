@@ -224,3 +224,17 @@ def likelihood_by_hand_over_the_batch():
         return model(x).softmax(0)  # <- here
 
     return harms.rows_interact(fit(model, lambda: -predict(x)[torch.arange(24), y].log().mean()), predict, x)
+
+
+@unsound("mixed-samples", missed="the mixed branch is added to a residual stream that keeps its samples")
+def heads_joined_after_the_wrong_transpose():
+    x, y = torch.randn(3, 5, 8), torch.arange(3)
+    model = nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 3)])
+
+    def predict(x):
+        heads = model[0](x).view(3, 5, 2, 4).transpose(1, 2)
+        heads = F.scaled_dot_product_attention(heads, heads, heads)
+        joined = heads.transpose(0, 2).contiguous().view(3, 5, 8)  # <- here
+        return model[1](x + joined).mean(1)
+
+    return harms.rows_interact(fit(model, lambda: F.cross_entropy(predict(x), y), steps=15), predict, x)
