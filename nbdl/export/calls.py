@@ -262,6 +262,8 @@ class Calls(State):
         if name == "backward":
             self._backward(receivers)
             return NOTHING
+        if name in ("setLevel", "addHandler"):
+            self.did(Effect.SETS)
         if name in libraries.PRINTS and given.ignored and given.positional:
             self.did(Effect.PRINTS)  # a logger
         if name in libraries.CHANGES_CONTAINER and not having(receivers, Trait.OPTIMIZER):

@@ -10,6 +10,7 @@ from typing import Any
 
 KEEP = frozenset({"nbdl-keep", "keep"})
 SKIP = frozenset({"nbdl-skip", "skip", "skip-execution"})
+INTERRUPTED = "KeyboardInterrupt"
 
 
 @dataclass(eq=False)
@@ -36,6 +37,10 @@ class Cell:
     @property
     def forced(self) -> bool:
         return bool(self.tags & KEEP)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error) or "raises-exception" in self.tags
 
     def place(self, line: int) -> str:
         return f"{self.label}, line {line}"

@@ -32,6 +32,7 @@ from nbdl.export.things import Effect
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _BEFORE_IMPORTS = ("torch.alias", "sys.path", "os.environ", "os.chdir", "os.putenv")
 _RANDOMNESS = "# Kept because it draws random numbers, which changes those that follow."
+_FAILING = "# Its cell failed in the notebook, but what it did until then counts."
 _DOCSTRING = '"""Exported from a notebook by `nbdl export`. Run it with --help for its settings."""'
 
 
@@ -182,6 +183,9 @@ class Layout:
             for each in group:
                 draws = each in self._chosen.for_randomness
                 text = self._text(each)
+                if each in self._chosen.failing and text:
+                    kind = each.cell.error if each.cell.error in BUILTINS else "Exception"
+                    text = f"\n{_FAILING}\nwith contextlib.suppress({kind}):\n{indent(text.strip())}"
                 texts.append(f"\n{_RANDOMNESS}\n{text.lstrip()}" if draws and not explained else text)
                 explained = draws
             cells.append("\n".join(filter(None, texts)).strip("\n"))
@@ -245,8 +249,8 @@ class Layout:
         header = [each for each in self._header if each not in futures]
         ours = [
             x
-            for x in ("argparse", "asyncio", "nbdl")
-            if re.search(rf"\b{x}\.(Arg|run\(|hybrid\()", main + parser + start)
+            for x in ("argparse", "asyncio", "contextlib", "nbdl")
+            if re.search(rf"\b{x}\.(Arg|suppress|run\(|hybrid\()", main + parser + start)
         ]
         imports = [*(each.text for each in futures), *(f"import {x}" for x in ours if not self._imports(x))]
         commands = [

@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import ast
-import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nbdl.export import libraries
-from nbdl.export.cells import ExportError, Note, problem
+from nbdl.export.cells import INTERRUPTED, ExportError, Note
 from nbdl.export.flow import Flow
-from nbdl.export.state import BUILTINS
+from nbdl.export.review import review
 from nbdl.export.text import (
-    DROPPED,
-    SCOPES,
     Statement,
-    bound_names,
-    globals_within,
-    in_scope,
-    loaded_names,
     own_nodes,
 )
-from nbdl.export.things import Effect, Trait, Undefined, having, reachable
-
-_INTERRUPTED = "KeyboardInterrupt"
+from nbdl.export.things import Effect, Trait, having, reachable
 
 
 @dataclass
@@ -33,6 +24,8 @@ class Selection:
     """Results that the notebook displayed, and that the script prints."""
     for_randomness: set[Statement]
     """Those that are kept only because they draw random numbers."""
+    failing: set[Statement]
+    """Those that may raise, as they did in the notebook."""
     notes: list[Note]
 
 
@@ -86,13 +79,14 @@ class _Selector:
             each
             for each in current
             if "raises-exception" not in each.cell.tags
-            and (each.cell.error in ("", _INTERRUPTED) or (each.cell.stopped_at and not each.failed))
+            and (each.cell.error in ("", INTERRUPTED) or (each.cell.stopped_at and not each.failed))
         ]
         if not self.having(Effect.TRAINS, sound):  # then the error is in what the notebook is for
             saved = [
                 x for x in current if x.cell.stopped_at is None and "raises-exception" not in x.cell.tags
             ]
-            return [each for each in current if each in {*saved, *sound}]
+            either = {*saved, *sound}
+            return [each for each in current if each in either]
         return sound
 
     def roots(self) -> set[Statement]:
@@ -137,10 +131,10 @@ class _Selector:
                 yield each
 
     def select(self) -> Selection:
-        roots = self.roots()
+        roots, candidates = self.roots(), self.candidates()
         core = self.closure(roots, randomness=False)
         # These cost the script nothing: all that they need is there.
-        for each in self.candidates():
+        for each in candidates:
             facts = self.facts[each]
             checks = isinstance(each.node, ast.Assert | ast.Delete)
             free = facts.needs <= core and not facts.undefined and not facts.follows
@@ -155,10 +149,21 @@ class _Selector:
             )
         draws = {each for each in kept - core if self.facts[each].follows}
         draws -= set(self.having(Effect.SEEDS, draws))
-        self._check(kept, {each.cell for each in roots})
+        # What failed in the notebook fails in the script too, having changed the same things first.
+        failing = {
+            each
+            for each in kept
+            if (
+                each.failed
+                if each.cell.stopped_at is not None
+                else each.cell.failed and each not in candidates
+            )
+            and each.cell.error != INTERRUPTED
+            and not each.cell.forced
+        }
+        self.notes += review(self.flow, kept, failing, {each.cell for each in roots})
         ordered = [each for each in self.flow.statements if each in kept]
-        emitted = [each for each in ordered if not each.failed or each.cell.error == _INTERRUPTED]
-        return Selection(emitted, self.shown, draws, self.notes)
+        return Selection(ordered, self.shown, draws - failing, failing, self.notes)
 
     def _last_seeds(self, kept: set[Statement]) -> Iterable[Statement]:
         """In case something draws from a generator unseen."""
@@ -170,80 +175,6 @@ class _Selector:
                 last[frozenset(self.facts[each].calls)] = each
         end = max(map(self.flow.statements.index, kept), default=0)
         return [each for each in last.values() if self.flow.statements.index(each) < end]
-
-    def _check(self, kept: set[Statement], important: set[object]) -> None:
-        defined = set(BUILTINS).union(*(facts.binds for facts in self.facts.values()))
-        reported: set[object] = set()
-        for each in self.flow.statements:
-            cell = each.cell
-            expected = bool(cell.error) or "raises-exception" in cell.tags
-            if each in kept and not each.failed and DROPPED in loaded_names(each.node):
-                message = "the script needs the result of a magic or a widget that has no translation"
-                raise problem(cell, each.line, message, "compute it in Python, or tag the cell nbdl-skip")
-            for missing in self.facts[each].undefined + (self._never_defined(each, defined) * (each in kept)):
-                if (
-                    (missing.code, missing.name) in reported
-                    or each.failed
-                    or not (cell.current or each in kept)
-                ):
-                    continue
-                reported.add((missing.code, missing.name))
-                message, fix = self._explain(missing, defined)
-                if missing.certain and (each in kept or (cell in important and not expected)):
-                    raise problem(missing.code.cell, missing.line, message, fix)
-                if each in kept or (missing.certain and not expected):
-                    more = (
-                        "the script fails if it gets there" if each in kept else "the script does not need it"
-                    )
-                    self.notes.append(
-                        Note(f"{message}; {more}", missing.code.cell, missing.line, each in kept)
-                    )
-            if cell.error and cell not in reported and (note := self._about_error(each, each in kept)):
-                reported.add(cell)
-                self.notes.append(note)
-
-    def _about_error(self, statement: Statement, kept: bool) -> Note | None:
-        cell = statement.cell
-        if cell.stopped_at is not None and not (statement.failed and kept):
-            return None
-        if cell.error == _INTERRUPTED:
-            message = "this was interrupted, and the script runs it to its end"
-        elif cell.stopped_at is not None:
-            message = f"this raised {cell.error} and is left out, but it may have changed something first"
-        elif kept:
-            message = f"this cell raised {cell.error} when it last ran, and the script needs it"
-        elif self.facts[statement].effects & (Effect.TRAINS | Effect.SAVES | Effect.PRINTS):
-            message = (
-                f"left out, since the cell raised {cell.error} when it last ran; nbdl-keep would keep it"
-            )
-            return None if "raises-exception" in cell.tags else Note(message, cell, statement.line)
-        else:
-            return None
-        return Note(message, cell, statement.line, warning=True) if kept else None
-
-    def _never_defined(self, statement: Statement, defined: set[str]) -> list[Undefined]:
-        """In functions that were not seen to be called."""
-        scopes = [each for each in in_scope(statement.node) if isinstance(each, SCOPES)]
-        if self.flow.star_imports or not scopes:
-            return []
-        called = {x.name for facts in self.facts.values() for x in facts.undefined}
-        names = set().union(*map(globals_within, scopes)) - defined - called
-        names -= set().union(*(bound_names(x) for x in ast.walk(statement.node) if isinstance(x, ast.stmt)))
-        uses = [x for x in ast.walk(statement.node) if isinstance(x, ast.Name) and x.id in names]
-        return [Undefined(use.id, statement.code, use.lineno, False) for use in uses]
-
-    def _explain(self, missing: Undefined, defined: set[str]) -> tuple[str, str]:
-        message = f"name {missing.name!r} is not defined"
-        for each in self.flow.statements:
-            if missing.name in self.facts[each].binds:
-                return (
-                    f"{message} yet",
-                    f"it is defined at {each.cell.place(each.line)}: put that before its use",
-                )
-        close = difflib.get_close_matches(missing.name, defined, 1, 0.8)
-        if close:
-            return message, f"did you mean {close[0]!r}?"
-        return message, "define it in a cell that is not skipped, or tag this cell nbdl-skip"
 
 
 def _returns(function: ast.AST) -> bool:

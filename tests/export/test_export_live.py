@@ -51,6 +51,7 @@ def test_a_messy_session_gives_its_loss_again(run, tmp_path):
     run("model", MODEL)
     run("gone", "x *= scale")
     run("typo", "y += 1\nmodle(x)\ny += 100")
+    run("train", "for step in range(2):\n    out = model(x)\n    out.view(7)")
     run("broken", "def (")
     run("plot", "import matplotlib.pyplot as plt\nplt.plot(model(x).detach());", deleted=["gone"])
     # As a drag of the slider does, with no cell that says so.
@@ -64,7 +65,8 @@ def test_a_messy_session_gives_its_loss_again(run, tmp_path):
     text = (tmp_path / "train.py").read_text()
     assert "Wrote train.py" in said and "--steps" in said
     assert re.search(r"warning: cell \[9\], line 1: this cell has been deleted", said)
-    assert re.search(r"warning: cell \[15\], line 2: this ran 2 times", said)
+    assert re.search(r"warning: cell \[16\], line 2: this ran 2 times", said)
+    assert re.search(r"warning: cell \[11\], line 1: this raised RuntimeError", said)
     assert not [
         word for word in ("abandoned", "400", "7.0", "plt", "ipywidgets", "modle", "100") if word in text
     ]

@@ -233,6 +233,13 @@ def test_a_cell_that_failed_is_left_out_with_a_note():
     assert "model(y)" not in script.text and "raised RuntimeError" in str(script.notes[0])
 
 
+def test_what_a_failed_cell_changed_first_counts(tmp_path):
+    script = export(SETUP, MODEL, tagged("raises-exception", "model(x).view(7)"), TRAIN, REPORT)
+    assert final(run_script(script.text, tmp_path)) == final(
+        run_cells(SETUP, MODEL, "model(x)", TRAIN, REPORT)
+    )
+
+
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
