@@ -10,6 +10,7 @@ const sources = [
   'package.json',
   'package-lock.json',
   'tsconfig.json',
+  'widget.mjs',
   ...['schema', 'src', 'style'].flatMap(inFolder)
 ]
   .filter(path => statSync(path).isFile())

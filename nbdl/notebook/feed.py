@@ -85,7 +85,8 @@ class Feed(Follower):
         if (sampler := self._samplers.get(threading.current_thread())) is not None:
             sampler.end(failure)
         with self._lock:
-            self._push(self._runs.cell_ended(), whole=True)
+            ended = self._runs.cell_ended()
+            self._push(ended, whole=not any(run.is_huge for run in ended))
 
     def stop(self) -> None:
         events.unsubscribe(self)

@@ -19,7 +19,7 @@ RESEND_SECONDS = 2.0
 RESEND_SECONDS_PER_NODE = 0.02
 MOST_SEARCHES = 4
 """For the birth of a NaN. A loss that is NaN on every other step must not have each run again."""
-MOST_PUSHED_DETAILS = 250
+MOST_PUSHED_DETAILS, HUGE = 250, 2000
 """Nodes."""
 
 
@@ -58,6 +58,11 @@ class Run:
     def has_news(self) -> bool:
         sent, step = self._sent, self.snapshot.step if self.snapshot else -1
         return (self.passes, self.revision, step) != (sent.passes, sent.revision, sent.step)
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether its graph takes too long to send again for no reason but safety."""
+        return self.snapshot is not None and len(self.snapshot.graph["nodes"]) > HUGE
 
     def sampled(self, snapshot: Snapshot) -> None:
         old, new = self.snapshot.graph if self.snapshot else None, snapshot.graph

@@ -16,17 +16,32 @@ SHOW_TRAINING = """() => {
 WELL_UNDER_WAY = r"""() => /\b[6-9]\d%/.test(document.querySelector('.jupyter-widgets')?.textContent)"""
 
 
+def widen(lab, width):
+    lab.panel.wait_for()
+    panel = lab.panel.bounding_box()
+    lab.page.mouse.move(panel["x"] - 1, 400)
+    lab.page.mouse.down()
+    lab.page.mouse.move(panel["x"] + panel["width"] - width, 400, steps=3)
+    lab.page.mouse.up()
+
+
 def main(target):
     with (
         tempfile.TemporaryDirectory() as home,
         serve(Path(home)) as server,
         chromium.launch() as browser,
-        open_lab(browser, server, viewport={"width": 1280, "height": 840}, device_scale_factor=1.5) as lab,
+        open_lab(browser, server, viewport={"width": 1500, "height": 860}, device_scale_factor=1.5) as lab,
     ):
         lab.visit()
         lab.command("application:toggle-left-area")
+        lab.command("nbdl:open-panel")
+        widen(lab, 720)
         lab.command("notebook:run-all-cells")
-        lab.status.wait_for()
+        lab.panel.locator(".nbdl-edge[data-flow=flowing]").first.wait_for(state="attached")
+        # By the keyboard, since a click would scroll the notebook to the layer's line.
+        lab.panel.locator(".nbdl-canvas").focus()
+        for _ in range(3):
+            lab.page.keyboard.press("ArrowDown")
         lab.page.evaluate(SHOW_TRAINING)
         lab.page.wait_for_function(WELL_UNDER_WAY)
         picture = lab.page.screenshot()

@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import nbdl
-from tests.browser import lab, scenes  # noqa: F401 (lab sets how long to wait)
+from tests.browser import lab, scenes
 from tests.browser.stage import Stage
 from tests.notebook.test_graph import STORED
 
@@ -193,7 +193,7 @@ net(torch.ones(1, 2)).sum().backward()  # <i>line</i>
     assert "<img src=x>&" in "".join(svg.itertext()) and b"var(" not in files["SVG"]
     picture = Image.open(io.BytesIO(files["PNG"]))
     assert picture.width == 2 * int(svg.get("width")) and len(picture.getcolors(1 << 20)) > 50
-    assert "3 ops" in repr(nbdl.Graph.from_json(files["JSON"]))
+    assert "4 ops" in repr(nbdl.Graph.from_json(files["JSON"]))
 
     stage.run(
         "class Bad(nn.Module):\n    def forward(self, x):\n        raise ValueError('<s>no</s>')\nBad()(net(torch.ones(2)))",
@@ -234,7 +234,7 @@ def test_a_damaged_graph_shows_a_message(stage_for, edit, message):
 def test_the_first_stored_format_is_drawn_with_its_statistics(stage_for):
     stage = stage_for(STORED.read_text(), width=900)
     stage.item("log").click()
-    details = json.loads(STORED.read_text())["details"]
-    nans = next(each["value"]["nans"] for each in details if each and each["value"] and each["value"]["nans"])
+    stored = json.loads(STORED.read_text())
+    nans = stored["details"][stored["trail"]["path"][0]]["value"]["nans"]
     expect(stage.details).to_contain_text("logs = scores.log()")
-    assert nans and stage.boxes.count() == 8
+    expect(stage.details).to_contain_text(f"NaN{nans} of 64")

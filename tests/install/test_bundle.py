@@ -9,7 +9,9 @@ EXTENSION = ROOT / "extension"
 
 
 def test_the_committed_bundle_was_built_from_these_sources():
-    sources = [EXTENSION / name for name in ["package.json", "package-lock.json", "tsconfig.json"]]
+    sources = [
+        EXTENSION / name for name in ["package.json", "package-lock.json", "tsconfig.json", "widget.mjs"]
+    ]
     for folder in ["schema", "src", "style"]:
         sources += [path for path in (EXTENSION / folder).rglob("*") if path.is_file()]
     now = {

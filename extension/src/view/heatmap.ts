@@ -176,6 +176,7 @@ export class HeatMap {
     for (let row = 1; gap && row <= this._layers.length; row++) {
       context.fillRect(0, edge(row, this._layers.length, height) - gap, width, gap);
     }
+    this._field.classList.toggle('nbdl-hatched', flows.has('none') || flows.has('broken'));
     return flows;
   }
 

@@ -16,6 +16,7 @@ export class Viewport {
   private _drawing: Drawing | null = null;
   private _zoom = 1;
   private _mode: 'readable' | 'whole' | 'chosen' = 'readable';
+  /** What was last revealed. It stays in sight when the details take room, until the user moves on. */
   private _pending: Rectangle | null = null;
   private readonly _observer = new ResizeObserver(() => this._resized());
 
@@ -68,7 +69,7 @@ export class Viewport {
   /** Scroll no more than it takes. `scrollIntoView` would move the notebook around an output too. */
   reveal(place: Rectangle): void {
     const { clientWidth, clientHeight, scrollLeft, scrollTop } = this.root;
-    this._pending = clientHeight ? null : place;
+    this._pending = place;
     const into = (scroll: number, room: number, centre: number, size: number) => {
       const [start, end] = [-1, 1].map(side => (centre + (side * size) / 2) * this._zoom + side * 28);
       return Math.min(Math.max(scroll, end - room), start);
@@ -121,6 +122,7 @@ export class Viewport {
   }
 
   private _wheel(event: WheelEvent): void {
+    this._pending = null;
     if (event.ctrlKey || event.metaKey) {
       event.preventDefault();
       const { left, top } = this.root.getBoundingClientRect();
@@ -130,6 +132,7 @@ export class Viewport {
   }
 
   private _drag(start: PointerEvent): void {
+    this._pending = null;
     const onScrollBar =
       start.target === this.root &&
       (start.offsetX >= this.root.clientWidth || start.offsetY >= this.root.clientHeight);
