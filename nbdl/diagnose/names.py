@@ -109,7 +109,8 @@ def _spelling(text: str) -> tuple[str, tuple[str, ...]]:
     except (SyntaxError, ValueError, RecursionError):
         return "", ()
     if isinstance(node, ast.Call):
-        callee, operands = plain(node.func), node.args
+        method = f"….{node.func.attr}" if isinstance(node.func, ast.Attribute) else ""
+        callee, operands = plain(node.func) or method, node.args
     else:
         callee, operands = "", [node.left, node.right] if isinstance(node, ast.BinOp) else []
     return callee, tuple(plain(each) for each in operands if not isinstance(each, ast.Constant))

@@ -75,7 +75,7 @@ class _Reader:
     # ---- values
 
     def _datum(self, cell: Cell, shape: tuple[int, ...], dtype: Any, role: Any) -> Datum:
-        datum = Datum(self.trace, shape, dtype, role)
+        datum = Datum(self.trace, shape, dtype, role, memory=0 if cell.__class__ is int else id(cell))
         self.trace.data.append(datum)
         self.instructions.append(Bind(cell, datum))
         return datum

@@ -39,6 +39,8 @@ class Datum:
     origin: RawSite | None = None
     """For one from before the step: the line that last wrote it, or else made it, if that is known."""
     reference: Callable[[], Any] = _nothing
+    memory: int = 0
+    """For one from before the step: the `id()` of its array."""
     known: Any = None
     known_grad: Any = None
 

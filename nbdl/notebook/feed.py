@@ -212,7 +212,7 @@ class Feed(Follower):
         run.searches -= 1
         count = min(2, len(window.steps))
         for back, trace in zip(reversed(range(count)), window.traces(count), strict=False):
-            for part in steps.parts_of(trace, {}):
+            for part in steps.parts_of(steps.recognised(trace), {}):
                 if part.trains and self._runs.training.get(key_of(part.site)) is run:
                     snapshot = part.take(max(run.passes - back, 1), self._variables())
                     if snapshot.trail is not None:

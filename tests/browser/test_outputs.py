@@ -32,6 +32,7 @@ def test_the_widget_the_panel_and_a_saved_graph(lab):
         expect(details.get_by_role("img")).to_have_count(2)
         expect(details).not_to_have_text(details.text_content())
     expect(lab.page.locator(".jp-Cell.jp-mod-active")).to_contain_text("class Net")
+    lab.panel.get_by_role("button", name="return self.head").click()
     expect(lab.panel.locator(".nbdl-lit .nbdl-name")).to_have_text(["dropout", "head"])
     assert len(lab.page.evaluate(SAVED)) <= size + 100
     lab.command("notebook:interrupt-kernel")
@@ -46,9 +47,9 @@ def test_the_widget_the_panel_and_a_saved_graph(lab):
         cell.metadata = {}
     nbformat.write(notebook, lab.server.folder / "saved.ipynb")
     lab.command("docmanager:open", path="saved.ipynb", kernelPreference={"shouldStart": False})
-    expect(lab.notebook.get_by_role("alert")).to_contain_text("This graph cannot be shown")
-    lab.notebook.get_by_role("button", name="model.hidden", exact=True).click()
-    expect(lab.notebook.locator(".nbdl-details")).to_contain_text("544 parameters")
+    saved = lab.notebook.filter(has_text="This graph cannot be shown")
+    saved.get_by_role("button", name="model.hidden", exact=True).click()
+    expect(saved.locator(".nbdl-details")).to_contain_text("544 parameters")
 
     html, _ = HTMLExporter(template_name="basic").from_notebook_node(notebook)
     page = lab.page.context.new_page()

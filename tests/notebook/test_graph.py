@@ -138,6 +138,18 @@ def test_an_unrolled_loop_folds_with_its_inputs_and_an_inner_loop_inside():
     assert "turns 2-200" in boxes(graph) and len(boxes(graph)) < 16
 
 
+def test_ops_go_by_what_the_line_called():
+    w = nbdl.ones(2, 2, requires_grad=True)
+    assert boxes(nbdl.graph(F.mse_loss((2 * w).flatten(), w[0].repeat(2)))) == [
+        "w",
+        "mul",
+        "flatten",
+        "slice",
+        "repeat",
+        "mse_loss",
+    ]
+
+
 def test_ops_that_never_repeat_are_cut_into_spans():
     source = "".join(f"y = y + {i}\n" for i in range(1500))
     stored = json.loads(

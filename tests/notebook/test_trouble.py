@@ -62,6 +62,20 @@ def test_an_error_in_the_values_is_marked_too(kernel, mode):
     assert "linear" in names(graph, graph["nodes"][graph["failure"]["node"]]["inputs"])
 
 
+def test_an_error_late_in_a_compiled_loop_still_knows_the_parameters(kernel):
+    net = kernel.variables["net"] = nn.Linear(3, 2)
+    optimizer = nbdl.optim.SGD(net.parameters(), lr=0.1)
+
+    @nbdl.compile
+    def step(y):
+        F.cross_entropy(net(nbdl.ones(1, 3)), y).backward()
+        optimizer.step()
+
+    graph = failing(kernel, lambda: [step(nbdl.tensor([label])) for label in [0] * 43 + [7]])
+    assert names(graph, [graph["failure"]["node"]]) == ["cross_entropy"]
+    assert [layer["name"] for layer in graph["layers"]] == ["net"]
+
+
 def test_an_error_in_backward_hangs_from_the_loss(kernel):
     y = nbdl.ones(2, requires_grad=True).exp()
     loss = y.sum()
@@ -106,10 +120,14 @@ def test_a_nan_is_followed_from_its_birth_in_a_step_that_was_not_sampled(kernel,
     assert kernel.ask("details", node=trail["path"][0])["value"]["nans"] == (not backward)
 
 
-def test_a_mask_s_infinities_are_no_trouble(kernel):
+def test_a_mask_s_infinities_are_no_trouble_until_they_make_a_nan(kernel):
     scores = nbdl.ones(2, 2, requires_grad=True)
     scores.masked_fill(nbdl.eye(2).bool(), float("-inf")).softmax(1).square().sum().backward()
     assert kernel.end()["trail"] is None
+    kernel.next_cell("b")
+    scores.masked_fill(nbdl.ones(2, 2).bool(), float("-inf")).softmax(1).sum().backward()
+    update = kernel.end()
+    assert names(update["graph"], update["trail"]["path"]) == ["softmax", "sum"]
 
 
 def test_cut_unused_and_frozen_parameters_are_told_apart(kernel):

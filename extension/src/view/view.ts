@@ -15,7 +15,7 @@ import { Tabs } from './tabs';
 import { Target, Tree } from './tree';
 
 /** From this many pixels on, the graph stays in sight beside the other tabs. */
-const WIDE = 680;
+const WIDE = 580;
 
 /** Draws a kernel's runs into `root`. It needs a DOM and the style sheet, and nothing of JupyterLab. */
 export class View implements Inspector {

@@ -13,7 +13,7 @@ from nbdl.diagnose.journal import Key, key_of
 from nbdl.diagnose.names import assigned_to
 from nbdl.diagnose.snapshot.choosing import outermost, preparations, with_sources_of
 from nbdl.diagnose.snapshot.folding import Part, fold
-from nbdl.diagnose.snapshot.labels import Labels, dtype_name, function_of, is_data, origin_of
+from nbdl.diagnose.snapshot.labels import Labels, dtype_name, is_data, origin_of
 from nbdl.diagnose.trace import Call, Datum
 from nbdl.nn import Module
 
@@ -83,7 +83,7 @@ class Built:
                 # What a model takes comes before all of its ops, which have to be neighbours.
                 self._add_prepared(_within(calls, start, model) or ops, before, taken, few)
             part = self._part(ops[0].scope)
-            name = function_of(ops[0])
+            name = self._labels.of_function(ops)
             if len(ops) > 1:
                 outer, part = part, Part("function", name, called=self._labels.source(ops[0].raw_site))
                 outer.children.append(part)
@@ -243,9 +243,10 @@ def _functions(calls: Sequence[Call]) -> Iterator[list[Call]]:
     ops: list[Call] = []
     for call in calls:
         first = ops[0] if ops else call
-        goes_on = call.scope is first.scope and call.raw_site == first.raw_site and function_of(call)
+        in_layer = call.scope is not None and call.scope[3] is not None
+        goes_on = call.scope is first.scope and call.raw_site == first.raw_site and not in_layer
         again = (call.name, call.within) == (first.name, first.within)
-        if ops and (not goes_on or again or call.within[:1] != first.within[:1]):
+        if ops and (not goes_on or again or not call.results):
             yield ops
             ops = []
         ops.append(call)

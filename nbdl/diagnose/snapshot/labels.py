@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -43,7 +43,7 @@ class Labels:
         """If no module before it holds it, this names all that it holds too."""
         if id(module) not in self.paths:
             name = self._names.of(module) or spelling(self._site(called)[0])[0]
-            name = type(module).__name__ if name in ("", "self") else name
+            name = type(module).__name__ if name in ("", "self") or name.startswith("…") else name
             self._taken[name] += 1
             name += f" ({self._taken[name]})" if self._taken[name] > 1 else ""
             owner = module
@@ -73,6 +73,22 @@ class Labels:
         sources = [each for each in datum.maker.operands if is_data(each)]
         return self.of_tensor(sources[0]) if len(sources) == 1 and user is not None else ""
 
+    def of_function(self, ops: Sequence[Call]) -> str:
+        """What the user's line called to run these, such as "mse_loss" for a subtraction and two more."""
+        first, last = ops[0], ops[-1]
+        if first.scope is not None and first.scope[3] is not None:  # the line called a built-in layer
+            return last.name
+        owner, _, called = spelling(self._site(first.raw_site)[0])[0].rpartition(".")
+        if owner and called != "apply" and first.results:
+            return called
+        entered = first.within[0] if first.within else ""
+        # Reflected operators go through a function of ours that is called "backward".
+        if entered != "backward" and not entered.startswith("_") and _public(entered):
+            return entered
+        if entered in ("__getitem__", "__setitem__", "__float__", "__int__", "__bool__", "__array__"):
+            return entered.strip("_")
+        return called if called and len(ops) > 1 else last.name
+
     def _as_argument(self, datum: Datum, user: Call, before: Call | None) -> str:
         operands = [each for each in user.operands if is_data(each)]
         model, site = outermost(user.scope), user.raw_site
@@ -95,16 +111,9 @@ class Labels:
         return self._sites[key]
 
 
-def function_of(call: Call) -> str:
-    """What the user's line called, such as "mse_loss" for its subtraction; "" inside a built-in layer."""
-    built_in = call.scope is not None and call.scope[3] is not None
-    return "" if built_in or not call.within else _public(call.within[0])
-
-
 @cache
-def _public(name: str) -> str:
-    known = any(callable(getattr(space, name, None)) for space in (core.Tensor, core, functional))
-    return name.strip("_") if name.startswith("__") and known else name * (known and name[0] != "_")
+def _public(name: str) -> bool:
+    return any(callable(getattr(space, name, None)) for space in (core.Tensor, core, functional))
 
 
 def origin_of(datum: Datum) -> RawSite | None:

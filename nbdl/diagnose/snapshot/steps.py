@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,9 +20,10 @@ from nbdl.diagnose.sampling import Sampler
 from nbdl.diagnose.shadows import Shadows
 from nbdl.diagnose.snapshot import choosing
 from nbdl.diagnose.snapshot.building import Built
-from nbdl.diagnose.snapshot.recovering import Ancestry, failing_call, message_of
+from nbdl.diagnose.snapshot.recovering import Ancestry, array_of, failing_call, message_of
 from nbdl.diagnose.snapshot.taking import Snapshot, take
 from nbdl.diagnose.trace import Call, Pass, Trace
+from nbdl.nn import Parameter
 
 MOST_REPLAYED = 8
 """Steps."""
@@ -84,7 +86,19 @@ def last_of(window: Sampler) -> Iterator[Trace]:
         traces = iter([trace])
     for trace in traces:
         trace.failure = window.failure
-        yield trace
+        yield recognised(trace)
+
+
+def recognised(trace: Trace) -> Trace:
+    """A step that was not sampled knows parameters and buffers only as arrays."""
+    unknown = {each.memory: each for each in trace.data if each.memory and each.shape and each.tensor is None}
+    scopes = {id(scope): scope for call in trace.ops if unknown and (scope := choosing.outermost(call.scope))}
+    for model in {scope[1]() for scope in scopes.values()} - {None}:
+        for tensor in (*model.parameters(), *model.buffers()):
+            if (datum := unknown.get(id(array_of(tensor)))) is not None:
+                datum.reference, datum.requires_grad = weakref.ref(tensor), tensor.requires_grad
+                datum.role = "parameter" if isinstance(tensor, Parameter) else datum.role
+    return trace
 
 
 def _link(differentiated: Pass) -> None:

@@ -18,6 +18,7 @@ from nbdl.diagnose.trace import Datum, Update
 ELEMENTS_KEPT = 1 << 21
 """For the histograms of a whole graph."""
 FEWEST_ELEMENTS, MOST_ELEMENTS = 128, 4096
+_MASKS = ("masked_fill", "masked_fill_", "where", "setitem")
 
 
 @dataclass
@@ -99,6 +100,9 @@ def _trail(graph: Graph, step: int, values: Sequence[Any], sizes: Sequence[float
         # A NaN may come of an infinity, as in inf - inf, but a NaN that arrives is the better suspect.
         while sources := [each for each in nodes[path[-1]]["inputs"] if broken(each)]:
             path.append(min(sources, key=lambda each: (broken(each) != "NaN", each)))
+        # A mask's infinities are meant, and the trouble starts where they turn into NaN.
+        if nodes[path[-1]]["name"] in _MASKS and broken(path[0]) == "NaN":
+            path = [each for each in path if broken(each) == "NaN"]
         return Trail(step=step, path=path[::-1], what=broken(path[-1]), backward=False)
 
     bad = {i for i, size in enumerate(sizes) if size is not None and not math.isfinite(size)}
