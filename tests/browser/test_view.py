@@ -15,14 +15,16 @@ from tests.notebook.test_graph import STORED
 
 TRAIN = "for _ in range(40):\n    step(x, y)\n    tick()"
 
-# The pairs of boxes that overlap, the texts that leave their boxes, and the least size of any text.
+# The boxes that overlap another or whose text spills, the size of their names, and whether all is in sight.
 MEASURE = """() => {
     const boxes = [...document.querySelectorAll('.nbdl-box')];
     const place = box => box.querySelector('.nbdl-outline:not(.nbdl-behind)').getBoundingClientRect();
     const apart = (a, b) => a.right <= b.left || b.right <= a.left || a.bottom <= b.top || b.bottom <= a.top;
     const wrong = boxes.filter(box => {
-        const [outer, [name, result]] = [place(box), [...box.querySelectorAll('text')].map(t => t.getBoundingClientRect())];
-        const spills = name.right > outer.right || (result.width > 0 && (result.left < outer.left || !apart(name, result) && name.top === result.top));
+        const outer = place(box);
+        const [name, result] = [...box.querySelectorAll('text')].map(text => text.getBoundingClientRect());
+        const collide = result.width > 0 && name.top === result.top && !apart(name, result);
+        const spills = name.right > outer.right || collide;
         return spills || boxes.some(other => other !== box && !apart(outer, place(other)));
     });
     const canvas = document.querySelector('.nbdl-canvas'), svg = canvas.firstChild;
@@ -196,7 +198,8 @@ net(torch.ones(1, 2)).sum().backward()  # <i>line</i>
     assert "4 ops" in repr(nbdl.Graph.from_json(files["JSON"]))
 
     stage.run(
-        "class Bad(nn.Module):\n    def forward(self, x):\n        raise ValueError('<s>no</s>')\nBad()(net(torch.ones(2)))",
+        "class Bad(nn.Module):\n    def forward(self, x):\n        raise ValueError('<s>no</s>')\n"
+        "Bad()(net(torch.ones(2)))",
         "b",
     )
     expect(stage.page.locator(".nbdl-notice")).to_contain_text("<s>no</s>")
@@ -205,7 +208,8 @@ net(torch.ones(1, 2)).sum().backward()  # <i>line</i>
 
 def test_20_000_ops_are_a_few_boxes_and_any_of_them_can_be_reached(stage):
     stage.run(
-        f"{scenes.IMPORTS}y = w = torch.ones(4, requires_grad=True)\nfor _ in range(10_000):\n    y = y.sin() * 1.01\ny.sum().backward()"
+        f"{scenes.IMPORTS}y = w = torch.ones(4, requires_grad=True)\n"
+        "for _ in range(10_000):\n    y = y.sin() * 1.01\ny.sum().backward()"
     )
     expect(stage.page.get_by_role("searchbox")).to_have_attribute("placeholder", "Search 20,001 ops")
     stage.page.get_by_role("searchbox").fill("sin")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -238,20 +239,19 @@ class Built:
         self.graph["layers"] = list(layers.values())
 
 
-def _functions(calls: Sequence[Call]) -> Iterator[list[Call]]:
-    """The ops of each call of one of nbdl's functions together. One that starts again is a new call."""
-    ops: list[Call] = []
-    for call in calls:
-        first = ops[0] if ops else call
+def _functions(calls: Sequence[Call]) -> Iterator[Sequence[Call]]:
+    """The ops of each call of one of nbdl's functions together."""
+
+    def expression(call: Call) -> object:
         in_layer = call.scope is not None and call.scope[3] is not None
-        goes_on = call.scope is first.scope and call.raw_site == first.raw_site and not in_layer
-        again = (call.name, call.within) == (first.name, first.within)
-        if ops and (not goes_on or again or not call.results):
-            yield ops
-            ops = []
-        ops.append(call)
-    if ops:
-        yield ops
+        return call if in_layer or not call.results else (id(call.scope), key_of(call.raw_site))
+
+    for _, neighbours in itertools.groupby(calls, expression):
+        ops = list(neighbours)
+        names, count = [call.name for call in ops], len(ops)
+        # A loop around one expression gives the same ops over and over.
+        period = next(n for n in range(1, count + 1) if count % n == 0 and names[n:] == names[: count - n])
+        yield from (ops[i : i + period] for i in range(0, count, period))
 
 
 def _within(calls: Sequence[Call], start: int, model: Scope | None) -> Sequence[Call]:

@@ -14,6 +14,7 @@ from nbdl.core import native
 from nbdl.core.dispatch import arrays_of
 from nbdl.core.engine import BACKWARD
 from nbdl.core.plan import Plan, in_order
+from nbdl.diagnose.entries import Taped
 from nbdl.diagnose.journal import key_of
 from nbdl.diagnose.reading import read
 from nbdl.diagnose.sampling import Sampler
@@ -46,6 +47,10 @@ def parts_of(trace: Trace, older: Mapping[int, Older]) -> Iterator[Part]:
         key_of(each.raw_site): (i, each) for i, each in enumerate(trace.passes) if each.adds and each.roots
     }
     failure = trace.failure if isinstance(trace.failure, Exception) else None
+    if failure is not None:
+        trace.evaluate()
+        if trace.failed is not None:  # what was recorded after it never ran
+            passes = {key: (i, each) for key, (i, each) in passes.items() if each.index < trace.failed.index}
     for position, each in passes.values():
         if failure is None or each.saved or any(slot.flow for slot in each.slots):
             yield Part(each.raw_site, True, partial(_of_pass, trace, each, older.get(position)))
@@ -54,7 +59,6 @@ def parts_of(trace: Trace, older: Mapping[int, Older]) -> Iterator[Part]:
     start = max((each.index for _, each in passes.values()), default=0)
     calls, failed = choosing.of_forward(trace, start), None
     if failure is not None:
-        trace.evaluate()
         call = trace.failed if trace.failed is not None and trace.failed.phase == "forward" else None
         if (call := call or failing_call(trace, failure)) is not None:
             before = (each for each in calls if each.index < call.index)
@@ -78,7 +82,8 @@ def of_plan(plan: Plan, step: int, variables: Variables) -> Snapshot:
 
 def last_of(window: Sampler) -> Iterator[Trace]:
     """The step that an error has just ended. Its values are left out if they would keep the user waiting."""
-    if len(window.steps) <= MOST_REPLAYED:
+    # Compiled steps run again quickly, and only doing so shows which of their ops failed.
+    if len(window.steps) <= MOST_REPLAYED or any(isinstance(each, Taped) for each in window.steps[-1]):
         traces = window.traces(1)
     else:
         trace = read(window.steps[-1], window.passes, Shadows(window.undo))

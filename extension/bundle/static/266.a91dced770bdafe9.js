@@ -508,6 +508,14 @@ button > .nbdl-where {
   margin: 2px 0 0;
 }
 
+/* JupyterLab has its own ideas of these inside an output. */
+.nbdl-view .nbdl-spread :is(dl, dt, dd) {
+  float: none;
+  width: auto;
+  padding: 0;
+  font-weight: inherit;
+}
+
 .nbdl-spread dt {
   color: var(--nbdl-muted);
 }
@@ -517,7 +525,7 @@ button > .nbdl-where {
   text-align: right;
 }
 
-.nbdl-spread .nbdl-bad {
+.nbdl-view .nbdl-spread .nbdl-bad {
   color: var(--nbdl-broken);
   font-weight: 600;
 }
@@ -546,7 +554,7 @@ button > .nbdl-where {
   overflow: hidden;
   text-overflow: ellipsis;
 }
-`,""]),r.d(n,{},{A:t})},572(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* Boxes, frames and links. */
+`,""]),r.d(n,{},{A:t})},191(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* Boxes, frames and links. */
 
 .nbdl-canvas [role='button'] {
   cursor: pointer;
@@ -745,7 +753,7 @@ button > .nbdl-where {
 
 .nbdl-map {
   display: grid;
-  grid-template-columns: max-content minmax(0, 1fr) 3.9em;
+  grid-template-columns: max-content minmax(0, 1fr) 4.4em;
   gap: 0 8px;
   padding: 2px 12px 0;
   font-size: 11px;
@@ -768,8 +776,11 @@ button > .nbdl-where {
   position: relative;
   z-index: 1;
   grid-column: 2;
-  background: repeating-linear-gradient(-45deg, var(--nbdl-idle) 0 1px, transparent 1px 5px);
   cursor: crosshair;
+}
+
+.nbdl-hatched {
+  background: repeating-linear-gradient(-45deg, var(--nbdl-idle) 0 1px, transparent 1px 5px);
 }
 
 .nbdl-field > * {
@@ -921,7 +932,7 @@ button > .nbdl-where {
     'header tabs' auto
     'main pages' minmax(60px, 1fr)
     'main drawers' auto
-    'main loss' auto / minmax(0, 1fr) clamp(340px, 42%, 520px);
+    'main loss' auto / minmax(0, 1fr) clamp(290px, 46%, 520px);
 }
 
 .nbdl-view.nbdl-output {
@@ -1363,5 +1374,5 @@ button > .nbdl-where {
 .nbdl-key-broken::before {
   border-top: 3px dashed var(--nbdl-broken);
 }
-`,""]),r.d(n,{},{A:t})},214(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=r.n(o),a=r(757),i=r(101),b=r(378),p=r(572),s=r(116),c=r(188),x=t()(d());x.i(a.A),x.i(i.A),x.i(b.A),x.i(p.A),x.i(s.A),x.i(c.A),x.push([e.id,`
+`,""]),r.d(n,{},{A:t})},214(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=r.n(o),a=r(757),i=r(101),b=r(378),p=r(191),s=r(116),c=r(188),x=t()(d());x.i(a.A),x.i(i.A),x.i(b.A),x.i(p.A),x.i(s.A),x.i(c.A),x.push([e.id,`
 `,""]),r.d(n,{},{A:x})},314(e){e.exports=function(e){var n=[];return n.toString=function(){return this.map(function(n){var r="",l=void 0!==n[5];return n[4]&&(r+="@supports (".concat(n[4],") {")),n[2]&&(r+="@media ".concat(n[2]," {")),l&&(r+="@layer".concat(n[5].length>0?" ".concat(n[5]):""," {")),r+=e(n),l&&(r+="}"),n[2]&&(r+="}"),n[4]&&(r+="}"),r}).join("")},n.i=function(e,r,l,d,o){"string"==typeof e&&(e=[[null,e,void 0]]);var t={};if(l)for(var a=0;a<this.length;a++){var i=this[a][0];null!=i&&(t[i]=!0)}for(var b=0;b<e.length;b++){var p=[].concat(e[b]);l&&t[p[0]]||(void 0!==o&&(void 0===p[5]||(p[1]="@layer".concat(p[5].length>0?" ".concat(p[5]):""," {").concat(p[1],"}")),p[5]=o),r&&(p[2]&&(p[1]="@media ".concat(p[2]," {").concat(p[1],"}")),p[2]=r),d&&(p[4]?(p[1]="@supports (".concat(p[4],") {").concat(p[1],"}"),p[4]=d):p[4]="".concat(d)),n.push(p))}},n}},601(e){e.exports=function(e){return e[1]}},665(e,n,r){r.r(n);var l=r(72),d=r.n(l),o=r(825),t=r.n(o),a=r(659),i=r.n(a),b=r(56),p=r.n(b),s=r(540),c=r.n(s),x=r(113),u=r.n(x),g=r(646),h={};h.styleTagTransform=u(),h.setAttributes=p(),h.insert=i().bind(null,"head"),h.domAPI=t(),h.insertStyleElement=c(),d()(g.A,h);let f=g.A&&g.A.locals?g.A.locals:void 0;r.d(n,{},{default:f})},72(e){var n=[];function r(e){for(var r=-1,l=0;l<n.length;l++)if(n[l].identifier===e){r=l;break}return r}function l(e,l){for(var d={},o=[],t=0;t<e.length;t++){var a=e[t],i=l.base?a[0]+l.base:a[0],b=d[i]||0,p="".concat(i," ").concat(b);d[i]=b+1;var s=r(p),c={css:a[1],media:a[2],sourceMap:a[3],supports:a[4],layer:a[5]};if(-1!==s)n[s].references++,n[s].updater(c);else{var x=function(e,n){var r=n.domAPI(n);return r.update(e),function(n){n?(n.css!==e.css||n.media!==e.media||n.sourceMap!==e.sourceMap||n.supports!==e.supports||n.layer!==e.layer)&&r.update(e=n):r.remove()}}(c,l);l.byIndex=t,n.splice(t,0,{identifier:p,updater:x,references:1})}o.push(p)}return o}e.exports=function(e,d){var o=l(e=e||[],d=d||{});return function(e){e=e||[];for(var t=0;t<o.length;t++){var a=r(o[t]);n[a].references--}for(var i=l(e,d),b=0;b<o.length;b++){var p=r(o[b]);0===n[p].references&&(n[p].updater(),n.splice(p,1))}o=i}}},659(e){var n={};e.exports=function(e,r){var l=function(e){if(void 0===n[e]){var r=document.querySelector(e);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(e){r=null}n[e]=r}return n[e]}(e);if(!l)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");l.appendChild(r)}},540(e){e.exports=function(e){var n=document.createElement("style");return e.setAttributes(n,e.attributes),e.insert(n,e.options),n}},56(e,n,r){e.exports=function(e){var n=r.nc;n&&e.setAttribute("nonce",n)}},825(e){e.exports=function(e){if("u"<typeof document)return{update:function(){},remove:function(){}};var n=e.insertStyleElement(e);return{update:function(r){var l,d,o;l="",r.supports&&(l+="@supports (".concat(r.supports,") {")),r.media&&(l+="@media ".concat(r.media," {")),(d=void 0!==r.layer)&&(l+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),l+=r.css,d&&(l+="}"),r.media&&(l+="}"),r.supports&&(l+="}"),(o=r.sourceMap)&&"u">typeof btoa&&(l+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(o))))," */")),e.styleTagTransform(l,n,e.options)},remove:function(){var e;null===(e=n).parentNode||e.parentNode.removeChild(e)}}}},113(e){e.exports=function(e,n){if(n.styleSheet)n.styleSheet.cssText=e;else{for(;n.firstChild;)n.removeChild(n.firstChild);n.appendChild(document.createTextNode(e))}}}}]);
