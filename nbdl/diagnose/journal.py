@@ -45,6 +45,11 @@ def origin_of(tensor: Tensor) -> RawSite | None:
     return tensor._storage.written_at or made_at(tensor)
 
 
+def parameters_of(optimizer: Any) -> list[Tensor]:
+    """A wrapper around optimizers may have no groups of its own."""
+    return [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
+
+
 def _within() -> tuple[str, ...]:
     """The functions of nbdl's between the user's line and here, outermost first."""
     names = []
@@ -262,11 +267,10 @@ class Journal:
         self.opened = True
         self.entries.append(Note("linked", given, node.site, node.scope, (node.form.op.name, made, began)))
 
-    def parameters_of(self, optimizer: Any) -> list[tuple[Use, Use | None]]:
+    def uses_of(self, optimizer: Any) -> list[tuple[Use, Use | None]]:
         return [
             (self._use(each), None if each._grad is None else self._use(each._grad))
-            for group in optimizer.param_groups
-            for each in group["params"]
+            for each in parameters_of(optimizer)
         ]
 
 

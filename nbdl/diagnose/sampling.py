@@ -6,6 +6,7 @@ NaN can be followed back to its birth after the optimizer has spread it, and no 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,7 +22,7 @@ from nbdl.base.errors import warn
 from nbdl.base.sites import RawSite, here
 from nbdl.core.node import tick
 from nbdl.diagnose.entries import Note, Use
-from nbdl.diagnose.journal import Journal, Key, key_of
+from nbdl.diagnose.journal import Journal, Key, key_of, parameters_of
 from nbdl.diagnose.measures import is_finite
 from nbdl.diagnose.reading import read
 from nbdl.diagnose.replaying import run_program
@@ -211,7 +212,7 @@ class Sampler(Journal):
             self._look_at_gradients()
         if self.detailed:
             self.opened = True
-            self.entries.append(Note("stepping", self.parameters_of(optimizer), here(2), None, optimizer))
+            self.entries.append(Note("stepping", self.uses_of(optimizer), here(2), None, optimizer))
 
     def _look_at_gradients(self) -> None:
         """Once the step has written the parameters, which have no copies, it cannot be run again."""
@@ -227,7 +228,7 @@ class Sampler(Journal):
     def stepped(self, optimizer: Any) -> None:
         self._updating, self._stepped = False, True
         if self.detailed:
-            self.entries.append(Note("stepped", self.parameters_of(optimizer), here(2), None))
+            self.entries.append(Note("stepped", self.uses_of(optimizer), here(2), None))
         self._close((id(optimizer), 0))
 
     def _close(self, boundary: Key | None) -> None:
@@ -413,7 +414,7 @@ class Sampler(Journal):
 
 
 def _starves(optimizer: Any) -> bool:
-    return all(each._grad is None for group in optimizer.param_groups for each in group["params"])
+    return all(each._grad is None for each in parameters_of(optimizer))
 
 
 def _earliest(plan: Any) -> float:
@@ -446,3 +447,11 @@ def unfollow(follower: Follower, sampler: Sampler) -> None:
         events.unsubscribe(sampler)
         if sampler.context.journal is sampler:
             sampler.context.journal = None
+
+
+def _leave_to_the_parent() -> None:
+    local.context.journal = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)

@@ -18,7 +18,8 @@ from nbdl.core.deferred import unrecorded
 from nbdl.core.node import Node
 from nbdl.core.tensors import Tensor
 from nbdl.diagnose import births, naming, sampling, watching
-from nbdl.diagnose.checks.check import optimizers, parameters_of
+from nbdl.diagnose.checks.check import optimizers
+from nbdl.diagnose.journal import parameters_of
 from nbdl.diagnose.measures import any_along, counted, is_finite, is_float, number, rms, span
 from nbdl.diagnose.notes import Link, note_on
 from nbdl.nn import Parameter
@@ -91,14 +92,18 @@ def _summary(array: Any) -> str:
 
 def _value(tensor: Tensor) -> Iterator[Line]:
     yield _summary(tensor._data.array), None
-    if tensor._storage.written_at is not None:
-        yield "last written in place", tensor._storage.written_at
-    node = tensor.grad_fn
-    if node is not None:
+    origin, written = getattr(tensor._data, "origin", None), tensor._storage.written_at
+    if written is not None and written != (origin and origin[1]):
+        yield "last written in place", written
+    if (node := tensor.grad_fn) is not None:
         yield from _history(node)
-    elif origin := getattr(tensor._data, "origin", None):
-        what = origin[0] if isinstance(origin[0], str) else origin[0].op.name
-        yield f"its numbers come from {what}", origin[1]
+    elif origin and isinstance(tensor, Parameter):
+        yield "made", origin[1]
+    elif origin:
+        yield (
+            f"its numbers come from {origin[0] if isinstance(origin[0], str) else origin[0].op.name}",
+            origin[1],
+        )
 
 
 def _history(root: Node) -> Iterator[Line]:

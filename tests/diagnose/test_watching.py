@@ -83,6 +83,18 @@ def test_a_late_nan_is_traced_to_its_birth(mode, loss_of, born, bad):
     assert "[5" in found.evidence[0] and "= 0" in found.evidence[0] and found.path[0] == found.sites[0]
 
 
+def test_a_nan_that_takes_several_steps_to_reach_the_parameters_is_one_finding():
+    model, x = nn.Linear(4, 4), nbdl.randn(8, 4)
+    optimizer = nbdl.optim.SGD(model.parameters(), lr=0.1)
+    with nbdl.watch(quiet=True) as watch:
+        for step in range(24):
+            model(x if step != 13 else x.log()).square().mean().backward()
+            if step % 4 == 3:
+                optimizer.step()
+                optimizer.zero_grad()
+    assert [each.message for each in watch.findings] == ["NaN is born in log, and reaches the loss"]
+
+
 def test_a_model_too_large_to_copy_has_its_gradients_looked_at(monkeypatch):
     monkeypatch.setattr(shadows, "MOST_BYTES", 16)
     monkeypatch.setattr("nbdl.diagnose.sampling.LARGE_MODELS_COPY", 16)
@@ -248,6 +260,21 @@ def test_a_check_sees_the_true_values_and_gradients(mode):
     for grad, before, after in seen:
         assert (grad == 1).all()
         np.testing.assert_allclose(before - after, np.tile(x.sum(0).numpy(), (2, 1)), atol=1e-4)
+
+
+def test_an_optimizer_that_only_wraps_another_is_watched():
+    class Wrapper(nbdl.optim.Optimizer):
+        def __init__(self, inner):
+            self.step_inner, self.zero_grad = inner.step, inner.zero_grad
+
+        def step(self):
+            self.step_inner()
+
+    model = nn.Linear(4, 4)
+    with nbdl.watch() as watch:
+        optimizer = Wrapper(nbdl.optim.SGD(model.parameters(), lr=0.1))
+        losses = trainer("eager", model, length, optimizer)([nbdl.randn(8, 4)] * 6)
+    assert losses[-1] < losses[0] and not watch.findings
 
 
 def test_an_inner_watch_takes_over_until_it_stops():

@@ -7,6 +7,7 @@ from typing import Any
 
 from nbdl.base.sites import RawSite, Site, resolve
 from nbdl.diagnose.findings import Finding, located
+from nbdl.diagnose.journal import parameters_of
 from nbdl.diagnose.trace import Call, Datum, Trace, upstream
 
 PASSING = frozenset({"reshape", "permute", "expand", "slice", "cast", "copy", "dropout"})
@@ -85,10 +86,6 @@ def optimizers() -> list[Any]:
     from nbdl.optim.optimizer import _alive
 
     return list(_alive.values())
-
-
-def parameters_of(optimizer: Any) -> list[Any]:
-    return [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
 
 
 def held() -> set[int]:

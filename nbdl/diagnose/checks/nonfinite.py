@@ -8,8 +8,9 @@ from typing import Any
 
 from nbdl.base.sites import RawSite
 from nbdl.diagnose import births, naming
-from nbdl.diagnose.checks.check import Check, finding, forward, optimizers, parameters_of
+from nbdl.diagnose.checks.check import Check, finding, forward, optimizers
 from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.journal import parameters_of
 from nbdl.diagnose.measures import are_finite, has_nan
 from nbdl.diagnose.sampling import Sampler
 from nbdl.diagnose.trace import Trace
@@ -65,8 +66,8 @@ class NonFinite(Check):
         unstepped = _spoilt(leaves, [each._grad for each in leaves]) if window.unstepped else []
         if loss or spoilt or unstepped or window.alarmed:
             found = self._search(window, bool(spoilt or unstepped or window.alarmed))
-            self._searches = MOST_SEARCHES if spoilt else self._searches + 1
-            if found or spoilt or loss:
+            first, self._searches = not self._searches, MOST_SEARCHES if spoilt else self._searches + 1
+            if found or (first and (spoilt or loss)):  # a later one is the first one's doing
                 yield found or _unexplained(spoilt, loss)
         elif window.failure is not None:
             for trace in window.traces(1):

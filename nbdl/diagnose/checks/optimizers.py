@@ -7,9 +7,9 @@ from typing import Any
 
 from nbdl.base.sites import RawSite
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import Check, finding, held, parameters_of
+from nbdl.diagnose.checks.check import Check, finding, held
 from nbdl.diagnose.findings import Finding
-from nbdl.diagnose.journal import made_at
+from nbdl.diagnose.journal import made_at, parameters_of
 from nbdl.diagnose.measures import counted
 from nbdl.diagnose.trace import Call, Datum, Trace, Update
 from nbdl.nn import Module, Parameter
