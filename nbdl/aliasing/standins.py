@@ -103,6 +103,7 @@ ABSENT: dict[str, dict[str, Any]] = {
     "torch.distributed.fsdp": {},
     "torch.distributed.optim": {},
     "torch.distributed.rpc": {},
+    "torch.export": {},
     "torch.fx": {},
     "torch.hub": {},
     "torch.jit": {"is_scripting": _no, "is_tracing": _no, "script": _script}
@@ -158,4 +159,6 @@ class _Lacking(type):
 def absent(name: str) -> ModuleType:
     module = _module(name, lambda attribute: _Lacking(attribute, (), {"_missing": f"{name}.{attribute}"}))
     vars(module).update(ABSENT.get(name, {}))
+    if name == "torch.export":  # for the `dynamic_shapes` of `onnx.export`
+        vars(module).update(Dim=importlib.import_module("nbdl.onnx").Dim)
     return module

@@ -264,8 +264,8 @@ class Calls(State):
             return NOTHING
         if name in ("setLevel", "addHandler"):
             self.did(Effect.SETS)
-        if name in libraries.PRINTS and given.ignored and given.positional:
-            self.did(Effect.PRINTS)  # a logger
+        if given.ignored and ((name in libraries.PRINTS and given.positional) or name in libraries.REPORTS):
+            self.did(Effect.PRINTS)  # a logger, a progress bar or a `Run`
         if name in libraries.CHANGES_CONTAINER and not having(receivers, Trait.OPTIMIZER):
             self.change(receivers)
             for thing in receivers if not name.startswith("set_") else ():

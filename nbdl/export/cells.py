@@ -114,6 +114,8 @@ def notebook_from(document: Any, name: str = "this") -> Notebook:
 
 def _cell(saved: dict[str, Any], position: int) -> Cell:
     source = saved.get("source", saved.get("input")) or ""
+    if "input" in saved and isinstance(source, list) and not any("\n" in line for line in source):
+        source = "\n".join(source)  # Early writers of format 3 left the ends of lines out.
     count = saved.get("execution_count", saved.get("prompt_number"))
     count = count if isinstance(count, int) else None
     errors = [str(each["ename"]) for each in saved.get("outputs") or () if "ename" in each]

@@ -103,6 +103,8 @@ class Translation:
         if name == "time" and rest:
             self.notes.append(Note("%time is left out, and its code stays", cell, line))
             return _through_ipython(rest).strip()
+        if name == "pylab":
+            return "import numpy as np; import matplotlib.pyplot as plt; from pylab import *"
         if name == "nbdl" and words[:1] == ["hybrid"]:
             self.hybrid.append((cell, line, words[-1] != "off"))
         if name == "nbdl":

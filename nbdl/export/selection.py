@@ -14,7 +14,7 @@ from nbdl.export.text import (
     Statement,
     own_nodes,
 )
-from nbdl.export.things import Effect, Trait, having, reachable
+from nbdl.export.things import Effect, Trait, having
 
 
 @dataclass
@@ -89,49 +89,55 @@ class _Selector:
             return [each for each in current if each in either]
         return sound
 
-    def roots(self) -> set[Statement]:
-        candidates = self.candidates()
-        alive = reachable({thing for each in self.flow.variables.values() for thing in each.things})
+    def roots(self, candidates: list[Statement]) -> set[Statement]:
         trains = self.having(Effect.TRAINS, candidates)
         roots = {each for each in self.flow.statements if each.cell.forced and each.cell.current}
-        roots.update(self.having(Effect.SAVES | Effect.UNKNOWN, candidates))
-        roots.update(self._settings())
-        trained: set[Statement | None] = set(trains)
+        roots.update(self.having(Effect.SAVES | Effect.UNKNOWN, candidates), self._settings())
+        roots |= self._results(candidates, self._downstream(trains) if trains else set(candidates))
+        # Training that nothing reports on was abandoned if later training is reported on.
+        needed = self.closure(roots, randomness=False)
+        last = max((i for i, each in enumerate(trains) if each in needed), default=0)
+        roots.update(trains[last:])
+        needed = self.closure(roots, randomness=False)
         for each in trains:
-            models = having(self.facts[each].changes, Trait.MODEL)
-            if not models or models & alive or self.facts[each].effects & Effect.PRINTS:
-                roots.add(each)
-                trained.update(model.maker for model in models)
-        training_cells = {each.cell for each in trains if each in roots}
-        downstream: set[Statement] = set()
-        for each in self.flow.statements:
-            if each in trained or self.facts[each].needs & downstream:
-                downstream.add(each)
-        for each in candidates:
-            prints = self.facts[each].effects & Effect.PRINTS
-            if prints and (each in downstream or each.cell in training_cells or not trains):
-                roots.add(each)
-            if (each in downstream or not trains) and (each in self.shown or _measures(each)):
-                roots.add(each)
-        reporting = {each.cell for each in self.having(Effect.PRINTS, roots)}
+            if each not in needed:
+                message = "this training is left out, since nothing prints or saves what it learns"
+                self.notes.append(Note(message, each.cell, each.line))
+        trains = [each for each in trains if each in needed]
+        models = {thing for each in trains for thing in having(self.facts[each].changes, Trait.MODEL)}
+        roots |= self._results(candidates, self._downstream(model.maker for model in models))
+        reporting = {each.cell for each in (*trains, *self.having(Effect.PRINTS, roots))}
         roots.update(each for each in self.having(Effect.PRINTS, candidates) if each.cell in reporting)
         self.shown &= roots
         if not trains and roots:
             self.notes.append(Note("no training was found, so the script keeps all that prints or saves"))
         return roots
 
+    def _downstream(self, sources: Iterable[Statement | None]) -> set[Statement]:
+        found = {each for each in sources if each is not None}
+        for each in self.flow.statements:
+            if self.facts[each].needs & found:
+                found.add(each)
+        return found
+
+    def _results(self, candidates: list[Statement], among: set[Statement]) -> set[Statement]:
+        prints = set(self.having(Effect.PRINTS, candidates))
+        return {x for x in candidates if x in among and (x in prints or x in self.shown or _measures(x))}
+
     def _settings(self) -> Iterable[Statement]:
-        """They last, even if their cell is gone. A cell that ran again needs them once."""
-        seen = set()
+        """They last, even if their cell is gone. One that sets the same again is not needed."""
+        latest: dict[frozenset[str], object] = {}
         for each in self.having(Effect.SETS, self.flow.statements):
-            key = (each.cell.id or each.cell.source, each.line, each.text)
-            alone = self.facts[each].effects == Effect.SETS
-            if not each.failed and (key not in seen if alone else each.cell.current):
-                seen.add(key)
+            facts = self.facts[each]
+            what, how = frozenset(facts.calls), (each.cell.id or each.cell.source, each.text, facts.needs)
+            is_news = latest.get(what) != how or "os.chdir" in what
+            latest[what] = how
+            if not each.failed and (is_news if facts.effects == Effect.SETS else each.cell.current):
                 yield each
 
     def select(self) -> Selection:
-        roots, candidates = self.roots(), self.candidates()
+        candidates = self.candidates()
+        roots = self.roots(candidates)
         core = self.closure(roots, randomness=False)
         # These cost the script nothing: all that they need is there.
         for each in candidates:

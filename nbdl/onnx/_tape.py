@@ -39,7 +39,7 @@ def _called_functions() -> list[str]:
         # A family of functions shares one code object, and each knows its own name.
         known = frame.f_locals if frame.f_code.co_freevars else {}
         name = known.get("name") or known.get("title") or frame.f_code.co_name
-        if isinstance(name, str) and name in _PUBLIC:
+        if isinstance(name, str) and name in _PUBLIC and frame.f_globals["__package__"] != __package__:
             names.append(name)
         frame = frame.f_back
     return names

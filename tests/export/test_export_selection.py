@@ -86,6 +86,7 @@ CHANGES = {
         "x = x * main() * parse_args()",
     ],
     "gradient first": ["((model(x) - y) ** 2).mean().backward()", "optimizer.step()"],
+    "pylab": ["from pylab import *", "scale = zeros(2)\nscale[0] = 3\nplot(scale)", "x = x * scale[0]"],
     "plotted draw": [PLT, "plt.hist(torch.randn(5).numpy())"],
     "plotting function": [PLT, "def show():\n    model.eval()\n    plt.plot(model(x).detach())", "show()"],
 }
@@ -116,6 +117,7 @@ def test_dead_ends_go(tmp_path):
         "old = Abandoned()\nprint(old)\nold.a(x).shape",
         MODEL.replace("0.1", "9.0"),
         TRAIN.replace("step in", "attempt in"),
+        (MODEL + TRAIN).replace("model", "older"),
         "torch.manual_seed(1)",
         MODEL,
         TRAIN,
