@@ -31,8 +31,6 @@ class Program:
     kind: str | None = None
     """The finding that the mistake deserves. None for a sound program."""
     raises: type[Exception] | None = None
-    missed: str = ""
-    """Why the doctor does not find it, if it does not."""
 
     @property
     def name(self):
@@ -70,8 +68,8 @@ def sound(function):
     return _register(Program(function))
 
 
-def unsound(kind, raises=None, missed=""):
-    return lambda function: _register(Program(function, kind, raises, missed))
+def unsound(kind, raises=None):
+    return lambda function: _register(Program(function, kind, raises))
 
 
 def _register(program):

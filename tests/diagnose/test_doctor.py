@@ -44,10 +44,8 @@ def test_a_sound_program_draws_no_finding_and_keeps_its_bits(name, mode):
 
 
 @pytest.mark.parametrize(("name", "mode"), runs(UNSOUND))
-def test_a_mistake_is_the_first_finding_and_names_its_line(name, mode, request):
+def test_a_mistake_is_the_first_finding_and_names_its_line(name, mode):
     program = UNSOUND[name]
-    if program.missed:
-        request.applymarker(pytest.mark.xfail(reason=program.missed, strict=True))
     with contextlib.suppress(program.raises or ()), nbdl.watch(quiet=True) as watch:
         program.run(mode)
     first = watch.findings[0]

@@ -85,9 +85,10 @@ def _merged(states: Sequence[_Samples], rank: int) -> State:
     numbers = [
         each.numbers.reshape((1,) * (rank - each.numbers.ndim) + each.numbers.shape) for each in states
     ]
+    scrambled = next((each.scrambled for each in states if each.scrambled), None)
     if any(each.shape != numbers[0].shape or (each != numbers[0]).any() for each in numbers[1:]):
-        return _MEANT
-    return _Samples(numbers[0], next((each.scrambled for each in states if each.scrambled), None))
+        return _Mixed(scrambled)
+    return _Samples(numbers[0], scrambled)
 
 
 def _through(call: Call, states: list[State], count: int) -> State:
@@ -149,7 +150,11 @@ def _product(call: Call, states: list[State], rank: int) -> State:
             kept.append(state)
     merged = _merged(kept, rank)
     # An attention layer that returns its weights spells out the product of queries and keys.
-    return _Mixed(call, call) if merged is _MEANT and "attend" in call.within else merged
+    return (
+        _Mixed(call, call)
+        if isinstance(merged, _Mixed) and not merged.culprit and "attend" in call.within
+        else merged
+    )
 
 
 def _is_loss_by_hand(call: Call) -> bool:

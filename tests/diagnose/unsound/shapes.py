@@ -226,7 +226,7 @@ def likelihood_by_hand_over_the_batch():
     return harms.rows_interact(fit(model, lambda: -predict(x)[torch.arange(24), y].log().mean()), predict, x)
 
 
-@unsound("mixed-samples", missed="the mixed branch is added to a residual stream that keeps its samples")
+@unsound("mixed-samples")
 def heads_joined_after_the_wrong_transpose():
     x, y = torch.randn(3, 5, 8), torch.arange(3)
     model = nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 3)])
