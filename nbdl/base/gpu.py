@@ -31,6 +31,7 @@ _INSTALL = (
     'run pip install ".[cuda13]" in nbdl\'s folder, or ".[cuda12]" if nvidia-smi shows CUDA 12; '
     "or use device='cpu'"
 )
+_NO_CUPY = Problem("CuPy is not installed", _INSTALL)
 _NO_GPU = Problem(
     "the NVIDIA driver finds no GPU", "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device='cpu'"
 )
@@ -66,7 +67,7 @@ def _search() -> Problem | None:
         module = importlib.import_module("cupy")
     except ImportError as failure:
         if isinstance(failure, ModuleNotFoundError) and failure.name == "cupy":
-            return Problem("CuPy is not installed", _INSTALL)
+            return _NO_CUPY
         return Problem(f"CuPy does not load: {failure.__cause__ or failure}", _INSTALL)
     if int(module.__version__.partition(".")[0]) < OLDEST_CUPY:
         return Problem(f"CuPy is at {module.__version__}, and nbdl needs {OLDEST_CUPY} or later", _INSTALL)
@@ -118,8 +119,8 @@ def _watch_peaks() -> None:
 
 def problem() -> Problem | None:
     """What is missing, or None if a GPU can be used. The first call imports CuPy."""
-    if not _found:
-        _found.append(_search())
+    if not _found or _found[0] is _NO_CUPY:  # a notebook may have installed it since
+        _found[:] = [_search()]
     return _found[0]
 
 

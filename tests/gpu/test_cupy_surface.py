@@ -145,7 +145,7 @@ def test_every_name_in_nbdls_source_exists():
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 def test_sixteen_bit_floats_can_be_named_in_kernels(name):
-    assert cupy._core._scalar.get_typename(np.dtype(name)) == name
+    assert cupy._core._scalar.get_typename(getattr(nbdl, name)._numpy) == name
 
 
 def test_the_stand_in_refuses_implicit_transfers(machine):

@@ -1,6 +1,7 @@
 """Moving, sharing and saving tensors, `nbdl.cuda`, and what goes wrong."""
 
 import copy
+import gc
 import io
 import pickle
 import subprocess
@@ -54,6 +55,38 @@ def test_two_gpus(machine):
     assert nbdl.cuda.FloatTensor([1]).device == nbdl.randn(1, device="cuda").device == y.device
 
 
+@pytest.mark.parametrize("order", [2, 0, float("inf")])
+def test_a_model_on_three_devices_trains_as_on_one(machine, own_kernels, order):
+    def run(places):
+        nbdl.manual_seed(0)
+        layers = nn.ModuleList(nn.Linear(3, 3).to(place) for place in places)
+        optimizer, norms = nbdl.optim.Adam(layers.parameters(), 0.1, eps=1), []
+        for _ in range(3):
+            x = nbdl.ones(2, 3)
+            for layer, place in zip(layers, places, strict=True):
+                x = layer(x.to(place))
+            optimizer.zero_grad()
+            x.square().sum().backward()
+            norms.append(nn.utils.clip_grad_norm_(layers.parameters(), 0.5, order))
+            nn.utils.clip_grad_value_(layers.parameters(), 0.1)
+            optimizer.step()
+        return [*norms, *layers.parameters()]
+
+    nbdl.testing.assert_close(run([1, "cpu", 0]), run(["cpu"] * 3), check_device=False)
+
+
+def test_what_takes_tensors_from_any_device(cuda):
+    assert nn.DataParallel(nn.Linear(3, 2).to(cuda))(nbdl.ones(3)).device == cuda
+    image = nbdl.rand(3, 12, 12, device=cuda)
+    T = pytest.importorskip("PIL") and nbdl.vision.transforms
+    changes = (
+        T.Normalize([0.5] * 3, [1.0] * 3),
+        T.RandomCrop(8, 2, padding_mode="reflect"),
+        T.RandomRotation(9),
+    )
+    assert T.Compose([*changes, T.Resize(5), T.ToPILImage()])(image).size == (5, 5)
+
+
 def failing(status):
     def fail():
         raise standin.cupy.cuda.runtime.CUDARuntimeError(status)
@@ -88,6 +121,7 @@ def test_what_is_missing_is_named(machine, capsys, changes, said):
             with pytest.raises(RuntimeError, match=f"(?s){said}"):
                 ask()
         assert main(["info"]) == 0 and gpu.problem().missing in capsys.readouterr().out
+    assert nbdl.cuda.is_available() == (changes is None)  # installing CuPy needs no restart
 
 
 def test_info_lists_the_gpus(cuda, capsys):
@@ -97,6 +131,7 @@ def test_info_lists_the_gpus(cuda, capsys):
 
 def test_memory_figures(cuda):
     x = nbdl.ones(1 << 18, device=cuda)
+    gc.collect()
     nbdl.cuda.reset_peak_memory_stats()
     before = nbdl.cuda.memory_allocated()
     assert nbdl.cuda.max_memory_allocated() == before >= x.nbytes

@@ -13,6 +13,7 @@ from nbdl.core.generator import default_generator, gpu_generators
 from nbdl.diagnose import doctor, sampling, shadows
 from nbdl.diagnose.snapshot import measuring
 from tests.diagnose import programs
+from tests.gpu import emulator
 from tests.notebook.conftest import kernel  # noqa: F401
 
 pytestmark = [pytest.mark.usefixtures("own_kernels"), pytest.mark.filterwarnings("error::RuntimeWarning")]
@@ -77,6 +78,23 @@ def test_unsampled_steps_do_not_wait(machine, monkeypatch, kernel, large):  # no
     update = kernel.end()
     assert update["passes"] == 150 and update["losses"]["last"] == pytest.approx(losses[-1].item(), rel=1e-4)
     assert not watch.findings
+
+
+@pytest.mark.skipif(not emulator.is_available(), reason="it needs g++")
+def test_a_replayed_step_is_watched_without_waiting_and_its_nan_is_found(machine):
+    eager, shift = trainer("cuda"), nbdl.ones((), device="cuda")
+    step, quiet = nbdl.compile(eager, static=True), []
+    with nbdl.watch(quiet=True) as watch:
+        sampler = sampling.current()
+        for i in range(70):
+            sampled = sampler.detailed
+            counts = machine.counted(lambda: step(shift))
+            if i > 20 and not sampled and not sampler.detailed:
+                quiet.append(counts)
+        step(shift * -9)
+        step(shift)
+    assert len(quiet) > 40 and all(counts["graphs"] == 1 and not counts["waits"] for counts in quiet)
+    assert [".sqrt()" in each.sites[0].text for each in watch.findings] == [True]
 
 
 def test_a_sample_brings_back_statistics_and_not_tensors(machine, kernel):  # noqa: F811

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nbdl.base.errors import FallbackWarning, warn
+from nbdl.core import Tensor
 from nbdl.nn.modules.module import Module
 
 __all__ = ["DataParallel"]
@@ -24,4 +25,16 @@ class DataParallel(Module):
             warn("DataParallel runs on one device: use DistributedDataParallel for several", FallbackWarning)
 
     def forward(self, /, *inputs: Any, **kwargs: Any) -> Any:
-        return self.module(*inputs, **kwargs)
+        home = next((each.device for each in self.module.parameters() if each.is_cuda), None)
+        if home is None:
+            return self.module(*inputs, **kwargs)
+        return self.module(*_moved(inputs, home), **_moved(kwargs, home))
+
+
+def _moved(value: Any, device: Any) -> Any:
+    """PyTorch's wrapper takes inputs from any device, and scripts rely on that."""
+    if type(value) is dict:
+        return {key: _moved(each, device) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_moved(each, device) for each in value)
+    return value.to(device) if isinstance(value, Tensor) else value

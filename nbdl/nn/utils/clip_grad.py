@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from nbdl import core
+from nbdl.base import gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.sites import here
@@ -62,7 +63,7 @@ def _norm_body(m: Any, *arguments: Any) -> list[Any]:
 
 
 def _scale_body(m: Any, *arguments: Any) -> list[Any]:
-    *grads, most, total = arguments
+    *grads, total, most = arguments
     _scale(m, grads, most, total)
     return []
 
@@ -105,6 +106,16 @@ def _run(op: Op, written: list[Tensor], read: list[Tensor], *attrs: Any) -> Any:
     return over(results[0]) if results else None
 
 
+def _by_device(tensors: list[Tensor]) -> list[list[Tensor]]:
+    """A routine runs on one device, and a model may lie on several."""
+    if gpu.cupy is None:
+        return [tensors]
+    groups: dict[Any, list[Tensor]] = {}
+    for tensor in tensors:
+        groups.setdefault(tensor.device, []).append(tensor)
+    return list(groups.values())
+
+
 def _gradients(name: str, parameters: Tensors) -> list[Tensor]:
     params = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     try:
@@ -118,8 +129,10 @@ def _gradients(name: str, parameters: Tensors) -> list[Tensor]:
     return grads
 
 
-def _bound(value: Any) -> Tensor:
-    return value.detach().double().reshape(()) if isinstance(value, Tensor) else scalar(float(value), FLOAT64)
+def _bound(value: Any, beside: list[Tensor]) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.detach().double().reshape(()).to(beside[0].device)
+    return scalar(float(value), FLOAT64)
 
 
 # `foreach` only chooses among PyTorch's implementations of one result.
@@ -133,6 +146,9 @@ def get_total_norm(
     if not listed:
         return core.zeros(())
     listed = [expect_kind("get_total_norm", each, "f") for each in listed]
+    if len(groups := _by_device(listed)) > 1:
+        listed = [_run(_NORM, [], group, float(norm_type), False).to(listed[0].device) for group in groups]
+        norm_type = norm_type or 1  # counts add up
     return _run(_NORM, [], listed, float(norm_type), bool(error_if_nonfinite))
 
 
@@ -142,7 +158,8 @@ def clip_grads_with_norm_(
     """Scale the gradients by `max_norm / total_norm`, if that is below 1."""
     name = "clip_grads_with_norm_"
     if grads := _gradients(name, parameters):
-        _run(_SCALE, grads, [_bound(max_norm), _bound(expect_tensor(name, total_norm))])
+        for group in _by_device(grads):
+            _run(_SCALE, group, [_bound(each, group) for each in (expect_tensor(name, total_norm), max_norm)])
 
 
 def clip_grad_norm_(
@@ -156,10 +173,16 @@ def clip_grad_norm_(
     grads = _gradients("clip_grad_norm_", parameters)
     if not grads:
         return core.zeros(())
-    return _run(_CLIP, grads, [_bound(max_norm)], float(norm_type), bool(error_if_nonfinite))
+    if len(groups := _by_device(grads)) > 1:
+        total = get_total_norm(grads, norm_type, error_if_nonfinite)
+        for group in groups:
+            _run(_SCALE, group, [_bound(total, group), _bound(max_norm, group)])
+        return total
+    return _run(_CLIP, grads, [_bound(max_norm, grads)], float(norm_type), bool(error_if_nonfinite))
 
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Bring every element of the gradients into [-clip_value, clip_value]."""
     if grads := _gradients("clip_grad_value_", parameters):
-        _run(_CLAMP, grads, [_bound(clip_value)])
+        for group in _by_device(grads):
+            _run(_CLAMP, group, [_bound(clip_value, group)])

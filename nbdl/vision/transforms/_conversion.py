@@ -66,7 +66,7 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Any:
 
     if not isinstance(pic, Tensor | np.ndarray):
         raise error(TypeError, f"ToPILImage: expected a tensor or a NumPy array, got {type(pic).__name__}")
-    pixels = np.asarray(pic.detach()) if isinstance(pic, Tensor) else pic
+    pixels = np.asarray(pic.detach().cpu()) if isinstance(pic, Tensor) else pic
     if pixels.ndim == 3 and isinstance(pic, Tensor):
         pixels = pixels.transpose(1, 2, 0)
     if pixels.ndim not in (2, 3) or (channels := np.atleast_3d(pixels).shape[2]) > 4:
