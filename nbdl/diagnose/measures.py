@@ -58,7 +58,7 @@ def are_finite(arrays: Sequence[Any]) -> list[bool]:
     for array in arrays:
         if on_gpu(array) and is_float(array.dtype) and array.size:
             groups.setdefault(array.data.device_id, []).append(array)
-    found = {}
+    found: dict[int, bool] = {}
     for group in groups.values():
         found.update(zip(map(id, group), on_gpu(group[0]).finite(group), strict=True))
     return [found[id(array)] if id(array) in found else is_finite(array) for array in arrays]
