@@ -96,7 +96,7 @@ def _meaning(given: Any) -> tuple[Device, dtypes.dtype]:
         for cls in (*_CLASSES.values(), *CUDA_CLASSES.values()):
             if given in (f"{top}{'.cuda' * cls.is_cuda}.{cls.__name__}" for top in ("torch", "nbdl")):
                 return _meaning(cls)
-        raise error(ValueError, f"expected the name of a type, such as 'torch.FloatTensor', got {given!r}")
+        raise error(ValueError, f"invalid type: expected a name such as 'torch.FloatTensor', got {given!r}")
     if given is Tensor:
         return devices.CPU, dtypes.default.floating
     if isinstance(given, _TensorType):
