@@ -127,7 +127,7 @@ def _variable_holding(ident: int) -> str | None:
         if id(value) == ident and name != "self":
             return name
     for name, value in variables:
-        if hasattr(type(value), "named_modules") and "_modules" in vars(value):
+        if hasattr(type(value), "named_modules") and {"_modules", "_children"} & vars(value).keys():
             for path, member in value.named_modules():
                 if path and id(member) == ident:
                     return name + _written(path)

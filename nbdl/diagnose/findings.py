@@ -59,6 +59,9 @@ def of_error(failure: BaseException) -> Finding:
     return Finding("error", message, known.get("fix", ""), *located(places), known.get("evidence", ()))
 
 
+wordings: list[Callable[[Finding], Finding]] = []
+"""Each may put a finding in the terms of another front, such as MXNet's."""
+
 listeners: list[Callable[[Finding], None]] = []
 """Each is told of every new finding, on the thread that made it. The panel and the editor's marks are two."""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+from nbdl.base.fronts import ForeignLayer, unwrapped
 from nbdl.base.sites import own_files
 from nbdl.core.tensors import Tensor
 from nbdl.diagnose.measures import is_finite
@@ -28,7 +29,7 @@ def _variables() -> Iterator[tuple[str, Any]]:
     for space in [vars(sys.modules["__main__"]), *reversed(spaces)]:
         for name, value in list(space.items()):
             if isinstance(name, str) and name != "self" and not name.startswith("_"):
-                yield name, value
+                yield name, unwrapped(value)
 
 
 def _steps(dotted: str) -> str:
@@ -37,7 +38,7 @@ def _steps(dotted: str) -> str:
 
 def _is_module(value: Any) -> bool:
     # `isinstance` would ask any proxy among the user's variables for its `__class__`.
-    return issubclass(type(value), Module) or type(value).__name__ == "CompiledModule"
+    return issubclass(type(value), Module | ForeignLayer) or type(value).__name__ == "CompiledModule"
 
 
 def _models(variables: Sequence[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -56,7 +57,7 @@ def name_of(thing: Any, around: Sequence[Any] = ()) -> str:
     variables = list(_variables())
     roots = sorted(_models(variables), key=lambda pair: not any(pair[1] is each for each in around[:1]))
     for name, root in [*roots, *((type(each).__name__, each) for each in around)]:
-        members = root.named_modules() if isinstance(thing, Module) else root.named_parameters()
+        members = root.named_modules() if _is_module(thing) else root.named_parameters()
         for path, member in members:
             if member is thing:
                 return name + _steps(path)

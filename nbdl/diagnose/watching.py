@@ -191,6 +191,8 @@ class Watch:
             self._shown.add(key)
             if explained or each.kind in self._ignore or _is_ignored_by_line(each):
                 continue
+            for reword in findings.wordings:
+                each = reword(each)
             self._findings = [*self._findings[1 - MOST_FINDINGS :], each]
             if self._raises is True or (self._raises and each.kind in self._raises):
                 fatal = fatal or each

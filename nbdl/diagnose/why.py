@@ -13,6 +13,7 @@ import numpy as np
 from nbdl.base import gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.base.fronts import unwrapped
 from nbdl.base.sites import RawSite, Site, resolve
 from nbdl.core.deferred import unrecorded
 from nbdl.core.node import Node
@@ -48,6 +49,7 @@ def why(tensor: Tensor) -> Explanation:
     It works on any tensor. Under `watch()`, as in a notebook, it also knows the last sampled step: the
     path of a parameter's gradient, the line that cut it, and the op where a NaN was born.
     """
+    tensor = unwrapped(tensor)
     if not isinstance(tensor, Tensor):
         fix = (
             "pass one of its parameters"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
+from typing import Any
 
 
 class _Modes(threading.local):
     recording = False
     training = False
+    last_pass: Any = None
     array_class: type | None = None
     """After `npx.set_np()`: the class of the arrays that parameters and data loaders give."""
 

@@ -13,7 +13,7 @@ from nbdl.mx._ops.heads import with_gradient
 from nbdl.mx._ops.table import constant
 from nbdl.mx.base import MXNetError, explain_missing, listed
 from nbdl.mx.ndarray import _backward
-from nbdl.mx.ndarray._calls import call, holding
+from nbdl.mx.ndarray._calls import call, holding, step_to
 from nbdl.mx.ndarray.ndarray import NDArray, attach
 
 __all__ = [
@@ -95,7 +95,7 @@ def grad(
 ) -> Any:
     """The gradients as new arrays. No variable's `grad` changes."""
     heads, head_grads = _heads(heads, head_grads)
-    wanted, reached = listed(variables), _backward.variables_of(heads)
+    wanted, reached = listed(variables), _backward.graph_of(heads)[1]
     for i, array in enumerate(wanted):
         if array._variable not in reached:
             fix = "call attach_grad() on it before recording, and compute the heads from it"
@@ -109,13 +109,13 @@ def grad(
             if roots
             else [None] * len(leaves)
         )
-    trail = [each._trail for each in heads + head_grads if each is not None] if create_graph else None
     grads = [
-        holding(
-            array._results, core.zeros_like(array._tensor) if g is None else g.contiguous(), array._ctx, trail
-        )
+        holding(array._results, core.zeros_like(array._tensor) if g is None else g.contiguous(), array._ctx)
         for array, g in zip(wanted, found, strict=True)
     ]
+    sources = [each._trail for each in heads + head_grads if each is not None and each._trail is not None]
+    for each in grads if create_graph else ():
+        each._trail = step_to(each._tensor, "grad", sources)
     return grads[0] if isinstance(variables, NDArray) else grads
 
 
@@ -153,6 +153,7 @@ class Function:
                 *tensors,
             )
 
+        run.__name__ = name
         return call(run, inputs)
 
 

@@ -9,6 +9,7 @@ from weakref import ref
 
 from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import here
 from nbdl.core.deferred import compiler
 from nbdl.mx import ndarray as nd
@@ -27,7 +28,7 @@ from nbdl.nn import Parameter
 __all__ = ["Executor"]
 
 
-class Executor:
+class Executor(ForeignLayer):
     """Made by `Symbol.bind` and `simple_bind`. Its arrays are the same objects from pass to pass."""
 
     def __init__(
@@ -54,6 +55,8 @@ class Executor:
         self._attached = [each._variable for each in variables.values() if each._trail is not None]
         self._heads: list[Any] | None = None
         self._ran = False
+        self._shown_as: Any = ref(self)
+        """What its ops are said to be in: itself, or the module that it serves."""
         self._monitor: Any = None
         self._compiled = compiler.wrap(Runner.run, False)
         self._compiled.history.name = "executor"  # type: ignore[attr-defined]
@@ -66,7 +69,7 @@ class Executor:
         context = local.context
         outer = context.scope
         try:
-            context.scope = (outer, ref(self), here(), None)
+            context.scope = (outer, self._shown_as, here(), None)
             with Mode(recording, training):
                 return self._compiled(self._runner, self._variables, self._ctx, self._sizes, self._monitor)
         finally:
@@ -87,10 +90,12 @@ class Executor:
             with Mode(False, None):
                 self.arg_dict[name][:] = value
         self._heads = None
+        for output in self.outputs:
+            output._head = None
         heads = self._run(bool(is_train and self._attached), bool(is_train))
         self._heads, self._ran = heads if is_train else None, True
         for output, head in zip(self.outputs, heads, strict=True):
-            output._tensor = constant(head._tensor)
+            output._tensor, output._head = constant(head._tensor), head
         return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
@@ -104,9 +109,7 @@ class Executor:
         )  # a pass for prediction keeps nothing, so it is repeated
         grads = listed(out_grads)
         with Mode(False, is_train):
-            _backward.propagate(
-                heads, grads + [None] * (len(heads) - len(grads)), self._attached, False, None
-            )
+            _backward.propagate(heads, grads + [None] * (len(heads) - len(grads)), self._attached, False)
 
     def copy_params_from(
         self, arg_params: Mapping[str, Any], aux_params: Any = None, allow_extra_params: bool = False
@@ -142,11 +145,13 @@ class Executor:
     def extra_repr(self) -> str:
         return ", ".join(self._symbol.list_outputs())
 
-    def named_modules(self) -> Iterator[tuple[str, Any]]:
-        return iter([("", self), *((node.name, node) for node in self._runner.nodes if node.op is not None)])
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        return ((node.name, node) for node in self._runner.nodes if node.op is not None)
 
-    def named_parameters(self) -> Iterator[tuple[str, Any]]:
-        return ((name, array._tensor) for name, array in self._variables.items() if array._variable)
+    def _tensors(self) -> Iterator[tuple[str, Any, bool]]:
+        for name, array in self._variables.items():
+            if array._trail is not None or name in self.aux_dict:
+                yield name, array._tensor, array._trail is not None
 
 
 def expect_fit(name: str, given: Any, own: Any) -> None:
@@ -192,7 +197,7 @@ def bound(symbol: Any, ctx: Any, args: Any, args_grad: Any, grad_req: Any, aux_s
     variables = {name: holding(NDArray, constant(array._tensor), ctx) for name, array in arrays.items()}
     for name, grad in grads.items():
         expect_fit(f"the gradient of {name}", grad, arrays[name])
-        attach(variables[name], requests.get(name, "null"), name).buffer = grad._tensor
+        attach(variables[name], requests.get(name, "null")).buffer = grad._tensor
     return Executor(symbol, ctx, arrays, variables, grads)
 
 
@@ -224,7 +229,7 @@ def allocated(
         except MemoryError:
             message = f"there is no memory for the {math.prod(shape)} elements of {name}, of shape {shape}"
             raise error(MXNetError, message) from None
-        attach(arrays[name], requests.get(name, "null"), name, lambda tensor: Parameter(tensor, False))
+        attach(arrays[name], requests.get(name, "null"), lambda tensor: Parameter(tensor, False))
     return Executor(symbol, ctx, arrays, arrays, {name: array.grad for name, array in arrays.items()})
 
 

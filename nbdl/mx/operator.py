@@ -264,7 +264,7 @@ def custom_of_arrays(*data: Any, name: str = "", out: Any = None, **kwargs: Any)
     given = [each for each in inputs.values() if each is not None]
     run = Instance(CUSTOM.read(kwargs), name).run
     result = (
-        call(run, given)
+        call(run, given, name=kwargs["op_type"])
         if given
         else call(lambda _: run(), [holding(NDArray, core.empty(0), Context("cpu"))])
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import RawSite
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, finding, held
@@ -115,7 +116,7 @@ class Unregistered(Check):
             if any(thing is each for each in (*owner.modules(), *owner.parameters())):
                 continue
             where, attribute = naming.name_of(owner, modules), _kept_in(owner, thing)
-            made = calls[depth + 1] if isinstance(thing, Module) else made_at(thing)
+            made = calls[depth + 1] if isinstance(thing, Module | ForeignLayer) else made_at(thing)
             if attribute and vars(owner)[attribute] is thing:
                 message = f"{where}.{attribute} is a plain tensor, {missed}"
                 fix = "wrap it in nn.Parameter(...), last of all"
@@ -124,7 +125,7 @@ class Unregistered(Check):
                 message = (
                     f"a {type(thing).__name__} is in the plain {container} {where}.{attribute}, {missed}"
                 )
-                kind = "Module" if isinstance(thing, Module) else "Parameter"
+                kind = "Module" if isinstance(thing, Module | ForeignLayer) else "Parameter"
                 fix = f"use nn.{kind}{'Dict' if container.endswith('ict') else 'List'}"
             else:
                 return

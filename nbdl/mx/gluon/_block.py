@@ -13,8 +13,10 @@ from weakref import ref
 
 from nbdl.base.context import local
 from nbdl.base.errors import error, warn
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import here
 from nbdl.mx import ndarray as nd
+from nbdl.mx._modes import modes
 from nbdl.mx.gluon import _summary
 from nbdl.mx.gluon._parameters import ParameterDict, load_into, named_arrays
 from nbdl.mx.gluon.parameter import Parameter
@@ -45,7 +47,7 @@ class HookHandle:
         self.detach()
 
 
-class Block:
+class Block(ForeignLayer):
     """Subclass it, assign layers and parameters in `__init__`, and compute in `forward`."""
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
@@ -125,6 +127,14 @@ class Block:
         context = local.context
         outer = context.scope
         site = (outer and outer[3]) or here()
+        if outer is None and context.journal is not None:
+            enabled, context.grad_enabled = context.grad_enabled, modes.recording
+            try:
+                then = context.journal.calling(self, site)
+            finally:
+                context.grad_enabled = enabled
+            if then:
+                return then(Block.__call__(self, *args, **kwargs))
         hooked = self._forward_pre_hooks or self._forward_hooks
         try:
             context.scope = (outer, ref(self), site, site if self._built_in and not hooked else None)
@@ -138,9 +148,6 @@ class Block:
             return out
         finally:
             context.scope = outer
-
-    _built_in = False
-    """Whether its code is all nbdl's, so that its ops are on the line that called it."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -250,24 +257,17 @@ class Block:
         """Print each layer's output shape and number of parameters."""
         print(_summary.table(self, inputs))
 
-    def extra_repr(self) -> str:
-        """The settings that its repr shows."""
-        return ""
-
     def __repr__(self) -> str:
         if self.extra_repr() or not self._children:
             return f"{type(self).__name__}({self.extra_repr()})"
         lines = "\n".join(f"({name}): {child!r}" for name, child in self._children.items())
         return f"{type(self).__name__}(\n{textwrap.indent(lines, '  ')}\n)"
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Block]]:
-        """This and `named_parameters` are how errors and the inspector name what is inside a layer."""
-        yield prefix, self
-        for name, child in self._children.items():
-            yield from child.named_modules(f"{prefix}.{name}" if prefix else name)
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        return iter(self._children.items())
 
-    def named_parameters(self) -> Iterator[tuple[str, Any]]:
-        for path, block in self.named_modules():
-            for name, param in getattr(block, "_reg_params", {}).items():
-                for array in param._data if param._differentiable else ():
-                    yield f"{path}.{name}" if path else name, array._tensor
+    def _tensors(self) -> Iterator[tuple[str, Any, bool]]:
+        for name, param in self._reg_params.items():
+            for array in param._data:
+                where = f"@{array.context}" if array is not param._data[0] else ""
+                yield name + where, array._tensor, param._differentiable

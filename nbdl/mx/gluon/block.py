@@ -226,11 +226,10 @@ class SymbolBlock(HybridBlock):
         outputs = runner.run(inputs | params, given[0].context, self._sizes[key])
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
-        yield prefix, self
-        for node in self._runner.nodes if self._runner else ():
-            if node.op is not None:
-                yield f"{prefix}.{node.name}" if prefix else node.name, node
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        return (
+            (node.name, node) for node in (self._runner.nodes if self._runner else ()) if node.op is not None
+        )
 
     def extra_repr(self) -> str:
         return f"{', '.join(self._input_names)} -> {', '.join(self._symbol.list_outputs())}"

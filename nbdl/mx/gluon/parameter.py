@@ -117,7 +117,7 @@ class Parameter:
 
     def _attach(self) -> None:
         for array in self._data:
-            attach(array, self._grad_req, self.name, lambda tensor: nn.Parameter(tensor, False))
+            attach(array, self._grad_req, lambda tensor: nn.Parameter(tensor, False))
 
     def _hold(self, values: Any, contexts: list[Context]) -> None:
         kind = modes.array_class or nd.NDArray

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from weakref import ref
 
 from nbdl.base.errors import error, warn
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import here
 from nbdl.mx import model, optimizer
 from nbdl.mx import ndarray as nd
@@ -27,7 +29,7 @@ MOST_GROUPS = 16
 """Shapes of batch whose executors, with their native code, are kept."""
 
 
-class Module(BaseModule):
+class Module(BaseModule, ForeignLayer):
     """Every argument of the symbol that is no data, label or state is a parameter."""
 
     def __init__(
@@ -69,6 +71,7 @@ class Module(BaseModule):
         self._exec_group: Any = None
         self._optimizer: Any = None
         self._preload_opt_states: str | None = None
+        self._made = here()
 
     @staticmethod
     def load(prefix: str, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Module:
@@ -94,6 +97,13 @@ class Module(BaseModule):
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         self._require("binded")
         return [(name, out.shape) for name, out in zip(self.output_names, self._outputs(True), strict=True)]
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        return self._exec_group.execs[0]._members() if self.binded else iter(())
+
+    def _tensors(self) -> Iterator[tuple[str, Any, bool]]:
+        for i, each in enumerate(self._exec_group.execs if self.binded else ()):
+            yield from ((name + f"@{each._ctx}" * bool(i), *rest) for name, *rest in each._tensors())  # type: ignore[misc]
 
     # ---- binding
 
@@ -151,6 +161,8 @@ class Module(BaseModule):
             params = [name for name in self._param_names if name not in {each.name for each in labels}]
             settings = self._context, self._loads, inputs, self._requests, params, self._exec_group
             self._groups[key] = DataParallelExecutorGroup(self._symbol, *settings)
+            for each in self._groups[key].execs:
+                each._shown_as = ref(self)
         self._exec_group, self._data_shapes, self._label_shapes = self._groups[key], data, labels or None
 
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
@@ -226,7 +238,7 @@ class Module(BaseModule):
                     f"the optimizer's rescale_grad is {optimizer.rescale_grad}, and 1/batch_size is {rescale}"
                 )
             optimizer.idx2name = optimizer.idx2name or names
-        self._optimizer, self._updater, self._stepper, self._made = (
+        self._optimizer, self._updater, self._stepper, self._optimizer_made = (
             optimizer,
             Updater(optimizer),
             None,
@@ -239,7 +251,7 @@ class Module(BaseModule):
             self._preload_opt_states = None
 
     def borrow_optimizer(self, shared_module: Module) -> None:
-        for name in ("_optimizer", "_updater", "_indices", "_made", "optimizer_initialized"):
+        for name in ("_optimizer", "_updater", "_indices", "_optimizer_made", "optimizer_initialized"):
             setattr(self, name, getattr(shared_module, name))
 
     def _trained(self) -> dict[int, list[Any]]:
@@ -252,7 +264,7 @@ class Module(BaseModule):
         if trained := self._trained():
             for copies in trained.values():
                 sum_gradients(copies)
-            self._stepper = self._stepper or Stepper(self._updater, self._made)
+            self._stepper = self._stepper or Stepper(self._updater, self._optimizer_made)
             self._stepper.update(list(trained), list(trained.values()))
 
     def save_optimizer_states(self, fname: str) -> None:

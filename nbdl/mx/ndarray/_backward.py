@@ -7,17 +7,18 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nbdl import core
+from nbdl.base import events
+from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite, here
 from nbdl.core import Tensor, engine
 from nbdl.core.dispatch import refresh
 from nbdl.core.tensors import wrap
-from nbdl.mx import _findings
-from nbdl.mx._modes import Mode
+from nbdl.mx._modes import Mode, modes
 from nbdl.mx._ops.table import constant
 from nbdl.mx.base import MXNetError
-from nbdl.mx.ndarray._calls import Array
-from nbdl.mx.ndarray._trail import Variable, ends_of
+from nbdl.mx.ndarray._calls import Array, updates
+from nbdl.mx.ndarray._trail import Step, Variable, upstream
 from nbdl.ops.memory import filled
 
 
@@ -25,13 +26,6 @@ class Pass(NamedTuple):
     site: RawSite | None
     updates: int
     """How many optimizer steps had been taken."""
-
-
-class _Updates:
-    count = 0
-
-
-updates = _Updates()
 
 
 @lru_cache(16)
@@ -72,8 +66,8 @@ def roots_of(heads: Sequence[Any], grads: Sequence[Any]) -> tuple[list[Tensor], 
     return roots, seeds
 
 
-def variables_of(heads: Sequence[Any]) -> list[Variable]:
-    """Those that the heads were computed from. It raises if there are none, and says why."""
+def graph_of(heads: Sequence[Any]) -> tuple[list[Step], list[Variable]]:
+    """What the heads were computed from. It raises if that is no variable, and says why."""
     trails = []
     for head in heads:
         if not isinstance(head, Array):
@@ -86,15 +80,17 @@ def variables_of(heads: Sequence[Any]) -> list[Variable]:
                 "compute it, with all that leads to it, inside `with autograd.record():`",
             )
         trails.append(head._trail)
-    variables, spent = ends_of(trails)
+    steps, variables = upstream(trails)
     if variables:
-        return variables
-    if spent:
+        return steps, variables
+    if spent := [
+        (step, each[2]) for step in steps for each in step.inputs if each.__class__ is tuple and each[2]
+    ]:
         raise error(
             MXNetError,
             "Cannot differentiate this array: it comes from a graph that backward() had finished with",
             "compute every loss before the first backward(), or give that one retain_graph=True",
-            [("computed at", spent[0].used), ("first differentiated at", spent[0].differentiated)],
+            [("computed at", spent[0][0].site), ("first differentiated at", spent[0][1].site)],
         )
     raise error(
         MXNetError,
@@ -105,28 +101,51 @@ def variables_of(heads: Sequence[Any]) -> list[Variable]:
     )
 
 
+def _mean_of_samples(root: Tensor) -> tuple[Tensor, Tensor]:
+    """One number for the loss curve and the doctor to follow, and the seed that gives the same gradients."""
+    with core.enable_grad():
+        return root.mean(), root.new_full((), root.numel())
+
+
 def propagate(
-    heads: Sequence[Any], grads: Sequence[Any], variables: Sequence[Variable], retain: bool, mark: Pass | None
+    heads: Sequence[Any], grads: Sequence[Any], variables: Sequence[Variable], retain: bool, steps: Any = None
 ) -> None:
+    """An executor gives no `steps`: its gradients are meant to be read and written in any order."""
     roots, seeds = roots_of(heads, grads)
-    lost, buffered = [], []
+    mark = modes.last_pass = Pass(here(), updates.count)
+    lost, buffered, earlier = [], [], None
     for variable in variables:
+        variable.fresh = True
         if variable.buffer is not None:
             buffered.append(variable)
-        elif variable.request != "write":
-            variable.fresh = True
-            continue
-        leaf, earlier = variable.leaf, variable.unread
-        if earlier and mark and earlier.updates == mark.updates and leaf._grad is not None:
-            lost.append((variable, earlier.site))
-        leaf.grad = None
-        variable.fresh, variable.unread = True, mark if variable.buffer is None else None
-    if lost and mark:
-        _findings.overwritten(lost, mark.site)
+            variable.leaf._grad = None
+        elif variable.request == "write":
+            unread = variable.unread
+            if unread is not None and unread.updates == mark.updates and variable.leaf._grad is not None:
+                lost.append(variable)
+                earlier = unread.site
+            variable.leaf._grad, variable.unread = None, None if steps is None else mark
+    watched = local.context.journal is not None
+    if watched:
+        from nbdl.mx import _findings
+
+        if lost:
+            _findings.overwritten(lost, steps, earlier, mark.site)
     if roots:
+        is_loss = (
+            events.observers
+            and grads[0] is None
+            and not getattr(heads[0]._trail, "name", "").endswith("Output")
+        )
+        if is_loss and roots[0] is heads[0]._tensor and roots[0].numel() > 1:
+            roots[0], seeds[0] = _mean_of_samples(roots[0])
         engine.run_backward(roots, seeds, retain, False, None)
+    for step in () if retain or steps is None else steps:
+        step.spent = mark
     for variable in buffered:
         _fill_buffer(variable)
+    if watched:
+        _findings.cut_off(*upstream(head._trail for head in heads), bool(roots), mark.site)
 
 
 def _fill_buffer(variable: Variable) -> None:
@@ -138,6 +157,6 @@ def _fill_buffer(variable: Variable) -> None:
 
 
 def backward(heads: Sequence[Any], grads: Sequence[Any], retain: bool, train_mode: bool) -> None:
-    variables = variables_of(heads)
+    steps, variables = graph_of(heads)
     with Mode(False, train_mode):
-        propagate(heads, grads, variables, retain, Pass(here(), updates.count))
+        propagate(heads, grads, variables, retain, steps)

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import ref
 
 from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.base.fronts import ForeignArray
 from nbdl.base.sites import here
 from nbdl.core import Tensor
 from nbdl.mx._modes import modes
 from nbdl.mx._ops import Operator
 from nbdl.mx._ops.table import constant
+from nbdl.mx._wording import in_its_words
 from nbdl.mx.base import MXNetError
 from nbdl.mx.context import Context, chosen, placed
-from nbdl.mx.ndarray._trail import Spent, Variable
+from nbdl.mx.ndarray._trail import NOTHING, Step, Variable
 
 _new = object.__new__
 _NOTHING: dict[str, Any] = {}
 
 
-class Array:
+class Array(ForeignArray):
     """The state of an NDArray. Its `_tensor` is replaced only by an alias, so views of it stay true."""
 
     __slots__ = ("__dict__", "__weakref__", "_ctx", "_tensor", "_trail")
@@ -31,6 +34,8 @@ class Array:
     _variable: Variable | None = None
     _viewed: Array | None = None
     """The array that this one is a view of."""
+    _head: Array | None = None
+    """For an executor's output: the same result, still in its graph."""
     _is_gradient = False
     """Whether it is one that a custom operator's backward is to fill."""
     _results: type[Array]
@@ -51,8 +56,12 @@ def translated(name: str, failure: Exception) -> Exception:
         return failure
     if not hasattr(failure, "sites"):
         return error(MXNetError, f"{name}: {failure}")
-    result = MXNetError(f"{name}: {failure}")
-    vars(result).update(vars(failure), summary=f"{name}: {vars(failure)['summary']}")
+    known = vars(failure)
+    advice, summary = known.get("fix", ""), str(known["summary"])
+    summary = summary if summary.startswith(f"{name}:") else f"{name}: {summary}"
+    text = str(failure).replace(str(known["summary"]), summary, 1)
+    result = MXNetError(text.replace(advice, in_its_words(advice)) if advice else text)
+    vars(result).update(known, summary=summary, fix=in_its_words(advice))
     return result
 
 
@@ -65,42 +74,60 @@ def call(
 ) -> Any:
     """`function` of the arrays' tensors, as an array or a list of them. Later inputs may be None.
 
-    With a `name`, errors become MXNet's. A result has memory of its own unless it may be a `view`.
+    `name` is the operator's. A result has memory of its own unless it may be a `view`.
     """
     context, recording = local.context, modes.recording
     tensors: list[Any] = []
-    trail: Any = [] if recording else None
+    sources: Any = [] if recording else None
+    linked = False
     for array in inputs:
         if array is None:
             tensors.append(None)
             continue
         tensor = array._tensor
-        if recording and array._trail is not None:
-            node = tensor._node
-            if node is not None and node.spent is not None:
-                tensor = constant(tensor)
-                trail.append(Spent(here(), node.spent[1]))
+        if recording:
+            trail = array._trail
+            if trail is None or trail is NOTHING:
+                sources.append((ref(tensor), tensor._data.layout, None))
+            elif trail.spent is None:
+                sources.append(trail)
+                linked = True
             else:
-                trail.append(array._trail)
+                sources.append((ref(tensor), tensor._data.layout, trail.spent))
+                tensor, linked = constant(tensor), True
         tensors.append(tensor)
-    if recording and len(trail) == 1:
-        trail = trail[0]
     first = inputs[0]
     outer, context.grad_enabled = context.grad_enabled, recording
     try:
         result = function(*tensors, **attrs)
-        if isinstance(result, Tensor):
-            return _result(result, first, tensors, trail, view)
-        return [_result(each, first, tensors, trail, view) for each in result]
+        single = isinstance(result, Tensor)
+        arrays = (
+            [_result(result, first, tensors, view)]
+            if single
+            else [_result(t, first, tensors, view) for t in result]
+        )
     except (RuntimeError, ValueError, IndexError, ZeroDivisionError) as failure:
-        if not name or isinstance(failure, MXNetError):
+        if not name or isinstance(failure, MXNetError) or (view and isinstance(failure, IndexError)):
             raise
         raise translated(name, failure) from None
     finally:
         context.grad_enabled = outer
+    if recording:
+        for array in arrays:
+            array._trail = step_to(array._tensor, name or function.__name__, sources) if linked else NOTHING
+    return arrays[0] if single else arrays
 
 
-def _result(tensor: Tensor, first: Array, operands: Sequence[Any], trail: Any, view: bool) -> Any:
+def step_to(tensor: Tensor, name: str, inputs: list[Any]) -> Step:
+    step, node = Step(), tensor._node
+    step.name, step.inputs, step.layout, step.spent = name, inputs, tensor._data.layout, None
+    step.scope = scope = local.context.scope
+    step.site = (scope and scope[3]) or here(2)
+    step.time = 0 if node is None else node.time
+    return step
+
+
+def _result(tensor: Tensor, first: Array, operands: Sequence[Any], view: bool) -> Any:
     array = _new(first._results)
     if not tensor._data.shape and not first._has_0d:
         tensor = tensor.reshape(1)
@@ -115,45 +142,46 @@ def _result(tensor: Tensor, first: Array, operands: Sequence[Any], trail: Any, v
             if operand is not None and operand._storage is storage:
                 tensor = tensor.clone()
                 break
-    array._tensor, array._ctx, array._trail = tensor, first._ctx, trail
+    array._tensor, array._ctx, array._trail = tensor, first._ctx, None
     return array
+
+
+class _Updates:
+    count = 0
+    """Optimizers' steps, and writes to variables such as a hand-written step makes."""
+
+
+updates = _Updates()
 
 
 def write(target: Any, source: Any, store: Callable[[Tensor, Any], Any]) -> None:
     """`store(target's tensor, source)`, where an array as the source is given as its tensor."""
-    if not modes.recording:
-        context = local.context
-        outer, context.grad_enabled = context.grad_enabled, False
-        try:
-            store(target._tensor, source._tensor if isinstance(source, Array) else source)
-        finally:
-            context.grad_enabled = outer
-        return
     chain = [target]
     while chain[-1]._viewed is not None:
         chain.append(chain[-1]._viewed)
-    if chain[-1]._variable is not None and target._tensor.requires_grad:
-        raise error(
-            MXNetError,
-            "an array that has a gradient attached cannot be written in place while recording",
-            "move the write out of `with autograd.record():`, or put it in `with autograd.pause():`",
-        )
-    trail = [target._trail]
-    if isinstance(source, Array):
-        source = call(lambda tensor: tensor, [source], view=True)
-        trail.append(source._trail)
-        source = source._tensor
-    node = target._tensor._node
-    if node is not None and node.spent is not None:
-        target._tensor, trail[0] = constant(target._tensor), None
-    context = local.context
-    outer, context.grad_enabled = context.grad_enabled, True
+    context, recording = local.context, modes.recording
+    if chain[-1]._variable is not None:
+        if recording and target._tensor.requires_grad:
+            raise error(
+                MXNetError,
+                "an array that has a gradient attached cannot be written in place while recording",
+                "move the write out of `with autograd.record():`, or put it in `with autograd.pause():`",
+            )
+        updates.count += 1
+    if recording and target._trail is not None and target._trail.spent is not None:
+        target._tensor, target._trail = constant(target._tensor), NOTHING
+    given = source._tensor if isinstance(source, Array) else source
+    trail = getattr(source, "_trail", None) or NOTHING
+    outer, context.grad_enabled = context.grad_enabled, recording
     try:
-        store(target._tensor, source)
+        store(target._tensor, given if trail.spent is None else constant(given))
     finally:
         context.grad_enabled = outer
-    for array in chain:
-        array._trail = [array._trail, trail] if array is not target else trail
+    for array in chain if recording else ():
+        inputs = [
+            each for each in (array._trail, trail) if isinstance(each, Step | Variable) and not each.spent
+        ]
+        array._trail = step_to(array._tensor, "assign", inputs) if inputs else NOTHING
 
 
 def deliver(result: Any, out: Any) -> Any:

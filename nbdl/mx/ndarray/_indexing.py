@@ -63,7 +63,7 @@ def get(array: Any, key: Any) -> Any:
         return array
     # An index is an input too: a variable behind it gets a gradient of zeros.
     indices = [part for part in (key if isinstance(key, tuple) else (key,)) if isinstance(part, Array)]
-    return call(lambda tensor, *_: _picked(tensor, key), [array, *indices], view=True)
+    return call(lambda tensor, *_: _picked(tensor, key), [array, *indices], name="slice", view=True)
 
 
 def put(array: Any, key: Any, value: Any) -> None:

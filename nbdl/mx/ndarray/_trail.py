@@ -1,19 +1,21 @@
-"""What MXNet knows of a recording beyond the runtime's graph.
+"""MXNet's own view of a recording, beside the runtime's graph.
 
-MXNet writes a gradient, of zeros, even to a variable that is behind a comparison or a BlockGrad, and it tells
-an array that was never recorded from one that depends on no variable. So an array keeps a trail: None if it
-was not recorded, and otherwise a Variable, a Spent, or a list of its inputs' trails.
+MXNet writes a gradient, of zeros, even to a variable that is behind a comparison or a BlockGrad, where the
+runtime's graph ends. So an array keeps a trail of the operators that led to it. It is None for an array that
+was not recorded, and NOTHING for one that was recorded and depends on no variable. It holds no values.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from nbdl import core
 from nbdl.base.errors import error
+from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite
 from nbdl.core import Tensor
+from nbdl.core.values import Layout
 
 REQUESTS = ("write", "add", "null")
 
@@ -21,14 +23,17 @@ REQUESTS = ("write", "add", "null")
 class Variable:
     """An array that has a gradient attached. The gradient is the leaf's, and None there stands for zeros."""
 
-    __slots__ = ("buffer", "fresh", "leaf", "name", "request", "unread")
+    __slots__ = ("buffer", "fed", "fresh", "leaf", "request", "unread")
+    spent = None
 
-    def __init__(self, leaf: Tensor, request: str, name: str = "") -> None:
-        self.leaf, self.request, self.name = leaf, expect_request(request), name
+    def __init__(self, leaf: Tensor, request: str) -> None:
+        self.leaf, self.request = leaf, expect_request(request)
         self.buffer: Tensor | None = None
         """The user's own memory for the gradient, if they have given any."""
         self.fresh = False
         """Whether a backward pass has reached it since the last update."""
+        self.fed = False
+        """Whether the doctor has seen it get a gradient."""
         self.unread: Any = None
         """The pass that wrote the gradient, until something reads that."""
 
@@ -36,16 +41,33 @@ class Variable:
         self.unread = None
         if self.buffer is not None:
             return self.buffer
-        if self.leaf.grad is None:
-            self.leaf.grad = core.zeros_like(self.leaf)
-        return self.leaf._grad  # type: ignore[return-value]
+        if self.leaf._grad is None:
+            self.leaf._grad = core.zeros_like(self.leaf)
+        return self.leaf._grad
 
 
-class Spent(NamedTuple):
-    """An array from a graph that `backward()` had finished with, which MXNet takes for a constant."""
+class Step:
+    """One result of a recorded operator. The results of one call share their `inputs`."""
 
-    used: RawSite | None
-    differentiated: RawSite | None
+    __slots__ = ("inputs", "layout", "name", "scope", "site", "spent", "time")
+
+    name: str
+    inputs: list[Any]
+    """For each: a Step, a Variable, or for a constant (weak reference to its tensor, layout, spent)."""
+    layout: Layout
+    time: int
+    """That of the runtime's node for the result, or 0 if no gradient passes through it."""
+    site: RawSite | None
+    scope: Scope | None
+    spent: Any
+    """The backward pass that has finished with it. From then on MXNet takes the array for a constant."""
+
+
+class _Nothing:
+    spent = None
+
+
+NOTHING = _Nothing()
 
 
 def expect_request(request: str) -> str:
@@ -54,16 +76,17 @@ def expect_request(request: str) -> str:
     return request
 
 
-def ends_of(trails: Iterable[Any]) -> tuple[list[Variable], list[Spent]]:
-    variables, spent = [], []
+def upstream(trails: Iterable[Any]) -> tuple[list[Step], list[Variable]]:
+    """The nearest first."""
+    steps, variables = [], []
     waiting, seen = list(trails), set()
     for trail in waiting:
-        if id(trail) not in seen:
-            seen.add(id(trail))
-            if trail.__class__ is list:
-                waiting += trail
-            elif trail.__class__ is Variable:
+        kind = trail.__class__
+        if kind is not tuple and trail not in seen:
+            seen.add(trail)
+            if kind is Step:
+                steps.append(trail)
+                waiting += trail.inputs
+            elif kind is Variable:
                 variables.append(trail)
-            elif trail is not None:
-                spent.append(trail)
-    return variables, spent
+    return steps, variables

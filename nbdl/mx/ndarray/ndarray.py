@@ -116,7 +116,7 @@ class NDArray(Array):
         given = kwargs.pop("shape", shape[0] if len(shape) == 1 else shape)
         attrs = OPERATORS["Reshape"].read({"shape": given, **kwargs})
         sizes = reshaped(self.shape, attrs["shape"], attrs.get("reverse", False))
-        return call(lambda tensor: tensor.reshape(sizes), [self], view=True)
+        return call(core.reshape, [self], {"shape": sizes}, view=True)
 
     def _reshaping(self, name: str, inplace: bool, **attrs: Any) -> Any:
         return call(OPERATORS[name].function, [self], attrs, name, view=inplace)
@@ -132,7 +132,11 @@ class NDArray(Array):
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         kind = dtype_of(dtype)
-        return self if kind is self._tensor.dtype and not copy else call(lambda t: t.to(kind), [self])
+        return (
+            self
+            if kind is self._tensor.dtype and not copy
+            else call(Tensor.to, [self], {"dtype": kind}, "Cast")
+        )
 
     def copy(self) -> Any:
         return call(core.clone, [self])
@@ -142,7 +146,7 @@ class NDArray(Array):
         if isinstance(other, NDArray):
             return deliver(self, other)
         ctx = chosen(other)
-        result = call(lambda tensor: placed(tensor, ctx), [self])
+        result = call(placed, [self], {"ctx": ctx}, "copyto")
         result._ctx = ctx
         return result
 
@@ -206,12 +210,12 @@ def _restored(kind: Any, values: np.ndarray, ctx: Context) -> Any:
     return holding(kind, placed(core.tensor(values), ctx), ctx)
 
 
-def attach(array: Any, request: str, name: str = "", leaf: Callable[[Tensor], Tensor] = constant) -> Variable:
+def attach(array: Any, request: str, leaf: Callable[[Tensor], Tensor] = constant) -> Variable:
     """Make `array` a variable. `leaf` makes its tensor, which a variable keeps from then on."""
     tensor = array._tensor if array._variable is not None else leaf(array._tensor)
-    variable = Variable(tensor, request, name)
+    variable = Variable(tensor, request)
     tensor.requires_grad_(request != "null" and tensor.is_floating_point())
-    tensor.grad = None
+    tensor._grad = None
     array._tensor, array._variable, array._viewed = tensor, variable, None
     array._trail = None if request == "null" else variable
     return variable

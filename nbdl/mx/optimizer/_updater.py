@@ -9,10 +9,11 @@ from typing import Any
 from nbdl import optim
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite
+from nbdl.core.deferred import refuse_replay
 from nbdl.mx import ndarray as nd
 from nbdl.mx._modes import Mode
 from nbdl.mx.base import MXNetError, left_out
-from nbdl.mx.ndarray._backward import updates
+from nbdl.mx.ndarray._calls import updates
 from nbdl.mx.optimizer.optimizer import Optimizer
 
 STATES_VERSION = 1
@@ -35,6 +36,7 @@ class Updater:
         if not isinstance(index, list | tuple):
             index, grad, weight = [index], [grad], [weight]
         updates.count += 1
+        refuse_replay("it steps an MXNet optimizer, whose rates are worked out in Python")
         with Mode(False, None):
             self.optimizer._update_all(index, weight, grad, list(map(self._state, index, weight)))
 

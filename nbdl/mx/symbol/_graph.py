@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import ref
 
 from nbdl.base.context import local
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import RawSite, here
 from nbdl.mx._ops import OPERATORS, Operator
 from nbdl.mx.context import Context, placed
@@ -24,7 +25,7 @@ _STARTS = {
 }
 
 
-class Node:
+class Node(ForeignLayer):
     """An operator, or with `op` None a variable. To errors and the inspector it is a layer."""
 
     def __init__(
@@ -62,12 +63,6 @@ class Node:
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in self.settings.items())
-
-    def named_modules(self) -> Iterator[tuple[str, Any]]:
-        yield "", self
-
-    def named_parameters(self) -> Iterator[tuple[str, Any]]:
-        return iter(())
 
 
 _KINDS = {op.name: type(op.name, (Node,), {}) for op in OPERATORS.values()}
@@ -136,7 +131,7 @@ class Runner:
     def _result(self, node: Node, inputs: list[Any], ctx: Context, sizes: Mapping[Node, Any]) -> Any:
         op: Any = node.op
         if op is CUSTOM:
-            return call(self._instances[node].run, inputs)
+            return call(self._instances[node].run, inputs, name=self._instances[node].kind)
         if not inputs:
             settings = {**node.settings, "shape": sizes[node]} if node in sizes else node.settings
             return holding(NDArray, placed(op.function(**settings), ctx), ctx)
