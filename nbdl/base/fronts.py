@@ -14,6 +14,10 @@ class ForeignArray:
     __slots__ = ()
     _tensor: Any
 
+    def _history(self) -> tuple[Any, Any]:
+        """The tensor to draw, and None or a function that retells its ancestry in the front's own ops."""
+        return self._tensor, None
+
 
 class ForeignLayer:
     """It appears in scopes, and answers the questions that tools ask of a module."""

@@ -245,7 +245,8 @@ def _link(function: type[Function], ctx: FunctionCtx, args: Sequence[Any], edges
     call.function, call.ctx, call.is_tensor = function, ctx, [isinstance(each, Tensor) for each in args]
     call.outputs = [out._data.layout if isinstance(out, Tensor) else None for out in raw]
     call.branches = dict.fromkeys(positions)
-    node = _stepwise_node(call, edges, here(), local.context.scope)
+    scope = local.context.scope
+    node = _stepwise_node(call, edges, (scope and scope[3]) or here(), scope)
 
     # An input that is also an output counts as the input, unless it was changed.
     origins = {

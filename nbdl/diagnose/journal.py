@@ -257,7 +257,8 @@ class Journal:
             uses = list(map(self._use, tensors))
             if not self.opened and what != "made" and not uses[0].edge:
                 return
-        self.entries.append(Note(what, uses, here(2), self.context.scope, _within()))
+        scope = self.context.scope
+        self.entries.append(Note(what, uses, (scope and scope[3]) or here(2), scope, _within()))
         if not len(self.entries) & 255:
             self.overflowed()
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from nbdl.base.fronts import ForeignLayer, unwrapped
 from nbdl.base.sites import RawSite, Site
 from nbdl.core import Tensor
 from nbdl.nn import Module
@@ -23,13 +24,15 @@ class Names:
 
     def __init__(self, variables: Mapping[str, object]) -> None:
         self._by_ident: dict[int, str] = {}
-        self._models: list[tuple[str, Module]] = []
+        self._models: list[tuple[str, Any]] = []
         # A copy, since another thread may be defining variables. IPython's `_`, `_7` and so on are not names
         # that anyone chose.
         for name, value in list(variables.items()):
             if isinstance(name, str) and not name.startswith("_") and name not in ("In", "Out"):
                 for path, each in _reached(name, value):
-                    if self._by_ident.setdefault(id(each), path) is path and isinstance(each, Module):
+                    if self._by_ident.setdefault(id(each), path) is path and isinstance(
+                        each, Module | ForeignLayer
+                    ):
                         self._models.append((path, each))
 
     def of(self, thing: object) -> str:
@@ -43,12 +46,16 @@ class Names:
 
 
 def _reached(name: str, value: Any) -> Iterator[tuple[str, object]]:
+    value = unwrapped(value)
     kind = type(value)  # `isinstance` would ask a proxy for its class, and run its code
-    if issubclass(kind, Module | Tensor):
+    if issubclass(kind, Module | ForeignLayer | Tensor):
         yield name, value
     elif kind in (list, tuple, dict) and len(value) <= LONGEST_LIST:
         for key, each in list(value.items() if kind is dict else enumerate(value)):
-            learns = issubclass(type(each), Module) or (issubclass(type(each), Tensor) and each.requires_grad)
+            each = unwrapped(each)
+            learns = issubclass(type(each), Module | ForeignLayer) or (
+                issubclass(type(each), Tensor) and each.requires_grad
+            )
             if learns and type(key) in (int, str):
                 yield f"{name}[{key!r}]", each
 

@@ -16,6 +16,22 @@ from nbdl.mx._modes import modes
 from nbdl.mx._wording import in_its_words
 from nbdl.mx.ndarray._trail import Step, Variable, upstream
 
+_LINEAR = frozenset(
+    [
+        "broadcast_add",
+        "elemwise_add",
+        "add",
+        "add_n",
+        "sum",
+        "mean",
+        "reshape",
+        "MakeLoss",
+        "make_loss",
+        "_plus_scalar",
+        "_mul_scalar",
+        "_div_scalar",
+    ]
+)
 _COMPARISONS = ("equal", "greater", "lesser", "logical")
 
 
@@ -31,7 +47,7 @@ def _names(variables: Sequence[Variable], steps: Sequence[Step]) -> str:
 
 
 def overwritten(lost: Sequence[Variable], steps: Sequence[Step], earlier: RawSite | None, site: Any) -> None:
-    again = ", which runs more than once" if key_of(earlier) == key_of(site) else ""
+    label = "overwritten in a loop at" if key_of(earlier) == key_of(site) else "overwritten at"
     watching.report(
         finding(
             "overwritten-gradient",
@@ -39,7 +55,7 @@ def overwritten(lost: Sequence[Variable], steps: Sequence[Step], earlier: RawSit
             "differentiate once, with autograd.backward([first, second]); or set grad_req to 'add', and call "
             "zero_grad() after each step",
             [
-                (f"overwritten at{again and ' this line'}{again}{again and ':'}", site),
+                (label, site),
                 ("computed at", earlier),
             ],
             ["under grad_req='write' only the last backward() counts"],
@@ -78,6 +94,24 @@ def cut_off(steps: Sequence[Step], variables: Sequence[Variable], trains: bool, 
             )
             places = [("cut at", step.site), *users[:1], ("differentiated at", site)]
             watching.report(finding("cut-gradient", message, fix, places))
+
+
+def dead_terms(head: Any, steps: Sequence[Step]) -> None:
+    """Name what is added to the loss, comes from variables, and passes them no gradient."""
+    sums = [head] if head.__class__ is Step and head.time else []
+    for step in sums:
+        for term in step.inputs if step.name in _LINEAR else ():
+            if term.__class__ is not Step or term in sums:
+                continue
+            if term.time:
+                sums.append(term)
+                continue
+            cuts = (each for each in upstream([term])[0] if not each.time and any(map(_carries, each.inputs)))
+            if (cut := next(cuts, None)) is not None and cut.name != "BlockGrad":
+                how, fix = _described(cut.name)
+                message = f"a term of the loss trains nothing: {how} cuts it off from {_names(upstream([cut])[1], steps)}"
+                places = [("cut at", cut.site), ("added to the loss at", step.site)]
+                watching.report(finding("cut-gradient", message, fix, places))
 
 
 def _reworded(found: Finding) -> Finding:

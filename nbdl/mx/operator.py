@@ -121,7 +121,9 @@ class Instance:
 
     def _error(self, message: str, fix: str, frames: Sequence[RawSite] = ()) -> MXNetError:
         trace = [("called from" if i else "failed at", site) for i, site in enumerate(frames[::-1])]
-        return error(MXNetError, message, fix, [*trace[:1], ("operator added at", self.site), *trace[1:]])
+        return error(
+            MXNetError, message, fix, trace[1:], causes=[*trace[:1], ("operator added at", self.site)]
+        )
 
     def _guarded(self, method: str, action: Callable[[], Any]) -> Any:
         # The user's ops are on the user's own lines, and not on the one that added the operator.

@@ -11,6 +11,7 @@ from typing import Any
 import anywidget
 import traitlets
 
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import Cell
 from nbdl.diagnose.snapshot.capture import needs_inputs
 from nbdl.diagnose.snapshot.public import Graph, snapshot_of
@@ -35,7 +36,7 @@ class Inspector(anywidget.AnyWidget):
     _stored = traitlets.Unicode("").tag(sync=True)
     """A fixed graph's JSON. What a live widget shows is in messages, so that it is never saved."""
 
-    def __init__(self, graph: Graph | None, module: Module | None) -> None:
+    def __init__(self, graph: Graph | None, module: Module | ForeignLayer | None) -> None:
         super().__init__(_stored="" if graph is None else graph.to_json())
         self._module = None if module is None else weakref.ref(module)
         self._leave: Callable[[], None] | None = None
@@ -97,7 +98,7 @@ def inspect(source: Any = None, /, *inputs: Any, **named_inputs: Any) -> Inspect
     With a tensor, a module and its inputs, or a `Graph`, it shows that one graph, as `nbdl.graph` does.
     """
     if not inputs and not named_inputs:
-        if source is None or (isinstance(source, Module) and needs_inputs(source)):
+        if source is None or (isinstance(source, Module | ForeignLayer) and needs_inputs(source)):
             return Inspector(None, source)
         if isinstance(source, Graph):
             return Inspector(source, None)

@@ -26,7 +26,7 @@ def _terms(root: Datum) -> Iterator[tuple[Call, Datum]]:
         return (call.name in _LINEAR or scales) and passes_gradient(call)
 
     # A Gluon loss has one number for each sample, and its terms are added in that form.
-    by_sample = root.maker is not None and "_mean_of_samples" in root.maker.within
+    by_sample = root.tensor is not None and root.tensor._by_sample
     for datum in upstream([root], is_linear):
         call = datum.maker
         if call is None or not datum.requires_grad or call.name not in ("add", "sub", "cat"):

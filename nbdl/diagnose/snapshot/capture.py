@@ -13,6 +13,7 @@ from nbdl import random
 from nbdl.autograd import grad
 from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import own_files
 from nbdl.core import Tensor
 from nbdl.diagnose.reading import read
@@ -69,16 +70,22 @@ def _variables() -> Mapping[str, object]:
     return {} if frame is None else {**frame.f_globals, **frame.f_locals}
 
 
-def _differentiate(result: Any, ancestry: Ancestry) -> bool:
+def _differentiate(result: Any, ancestry: Ancestry, any_shape: bool = False) -> bool:
     """Run a backward pass that adds to no `grad` and frees nothing, if `result` is a loss that still can."""
-    if result.numel() != 1 or not result.requires_grad:
+    if not (any_shape or result.numel() == 1) or not result.requires_grad:
         return False
     leaves = [each.tensor for each in ancestry.data.values() if each.maker is None and each.requires_grad]
     marks = [(node, node.spent, node.retained) for node in ancestry.nodes]
     try:
         for node in ancestry.nodes:
             node.retained = None
-        grad(result, leaves, retain_graph=True, allow_unused=True)
+        grad(
+            result,
+            leaves,
+            result.new_ones(result.shape) if any_shape else None,
+            retain_graph=True,
+            allow_unused=True,
+        )
     except RuntimeError:
         return False  # An optimizer has stepped since, and the saved values are gone.
     finally:
@@ -87,18 +94,20 @@ def _differentiate(result: Any, ancestry: Ancestry) -> bool:
     return True
 
 
-def of_tensor(tensor: Tensor) -> Snapshot:
+def of_tensor(tensor: Tensor, retell: Any = None) -> Snapshot:
+    """`retell(ancestry)` gives the calls and the root to draw, for a front that has ops of its own."""
     with _apart() as whole:
         ancestry = Ancestry(tensor.grad_fn or tensor)
         ancestry.root.known = tensor._data.read()
         gradients: dict[Datum, Any] = {}
-        if _differentiate(tensor, ancestry):
+        if _differentiate(tensor, ancestry, retell is not None):
             local.context.journal = None
             trace = whole.trace()
             trace.evaluate()
             slots = zip(whole.owners, trace.passes[-1].slots, strict=True)
             gradients = {ancestry.data[id(owner)]: slot.known_grad for owner, slot in slots}
-        built = Built(ancestry.calls, ancestry.root, _variables())
+        calls, root = (ancestry.calls, ancestry.root) if retell is None else retell(ancestry)
+        built = Built(calls, root, _variables())
         if gradients:
             return take(built, 1, gradients.get)
         snapshot = take(built, 1, None)
@@ -109,7 +118,7 @@ def of_tensor(tensor: Tensor) -> Snapshot:
         return snapshot
 
 
-def of_call(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
+def of_call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
     """If the call fails inside the module, the snapshot has the ops up to the failure."""
     variables = _variables()
     result = failure = None
@@ -155,7 +164,9 @@ def _undone(module: Module) -> Iterator[None]:
                 array[...] = copy
 
 
-def needs_inputs(module: Module) -> bool:
+def needs_inputs(module: Any) -> bool:
+    if isinstance(module, ForeignLayer):
+        return True
     try:
         inspect.signature(module.forward).bind()
     except TypeError:

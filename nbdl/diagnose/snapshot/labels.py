@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from nbdl import core
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import RawSite, Site, resolve
 from nbdl.diagnose.graph import Source, source_of
 from nbdl.diagnose.journal import Key, key_of
@@ -46,10 +47,10 @@ class Labels:
             name = type(module).__name__ if name in ("", "self") or name.startswith("…") else name
             self._taken[name] += 1
             name += f" ({self._taken[name]})" if self._taken[name] > 1 else ""
-            owner = module
+            owner: Any = module
             for path, member in members(name, module):
                 self.paths.setdefault(id(member), path)
-                if isinstance(member, Module):
+                if isinstance(member, Module | ForeignLayer):
                     owner = member
                 else:
                     self.state.setdefault(id(member), (member, owner))

@@ -8,6 +8,7 @@ from html import escape
 from typing import Any
 
 from nbdl.base.errors import error
+from nbdl.base.fronts import ForeignArray, ForeignLayer
 from nbdl.core import Tensor
 from nbdl.diagnose.snapshot import capture, drawing
 from nbdl.diagnose.snapshot.outline import Outline
@@ -80,17 +81,21 @@ def snapshot_of(
     caller: str, source: Any, inputs: tuple[Any, ...], named: dict[str, Any]
 ) -> tuple[Snapshot, str]:
     """And its title."""
-    if isinstance(source, Tensor):
+    if isinstance(source, Tensor | ForeignArray):
         if inputs or named:
             raise error(
                 TypeError,
                 f"{caller}: expected no inputs with a tensor, got {len(inputs) + len(named)}",
                 f"call {caller}(tensor), or {caller}(module, *inputs)",
             )
-        snapshot = capture.of_tensor(source)
+        snapshot = (
+            capture.of_tensor(*source._history())
+            if isinstance(source, ForeignArray)
+            else capture.of_tensor(source)
+        )
         root = snapshot.graph["nodes"][snapshot.graph["root"] or 0]
         return snapshot, root["variable"] or root["name"]
-    if not isinstance(source, Module):
+    if not isinstance(source, Module | ForeignLayer) or not callable(source):
         raise error(
             TypeError,
             f"{caller}: expected a tensor or a module, got {type(source).__name__}",
@@ -106,7 +111,12 @@ def graph(source: Tensor | Module, /, *inputs: Any, **named_inputs: Any) -> Grap
 
     For a loss it has the size of the gradient on every link. No `grad`, buffer or random state changes.
     """
-    if isinstance(source, Module) and not inputs and not named_inputs and capture.needs_inputs(source):
+    if (
+        isinstance(source, Module | ForeignLayer)
+        and not inputs
+        and not named_inputs
+        and capture.needs_inputs(source)
+    ):
         raise error(
             TypeError,
             f"graph: expected inputs to call {type(source).__name__} with, got none",

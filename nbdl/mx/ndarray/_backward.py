@@ -101,12 +101,6 @@ def graph_of(heads: Sequence[Any]) -> tuple[list[Step], list[Variable]]:
     )
 
 
-def _mean_of_samples(root: Tensor) -> tuple[Tensor, Tensor]:
-    """One number for the loss curve and the doctor to follow, and the seed that gives the same gradients."""
-    with core.enable_grad():
-        return root.mean(), root.new_full((), root.numel())
-
-
 def propagate(
     heads: Sequence[Any], grads: Sequence[Any], variables: Sequence[Variable], retain: bool, steps: Any = None
 ) -> None:
@@ -132,20 +126,18 @@ def propagate(
         if lost:
             _findings.overwritten(lost, steps, earlier, mark.site)
     if roots:
-        is_loss = (
-            events.observers
-            and grads[0] is None
-            and not getattr(heads[0]._trail, "name", "").endswith("Output")
-        )
-        if is_loss and roots[0] is heads[0]._tensor and roots[0].numel() > 1:
-            roots[0], seeds[0] = _mean_of_samples(roots[0])
+        if events.observers and grads[0] is None:
+            roots[0]._by_sample = not getattr(heads[0]._trail, "name", "").endswith("Output")
         engine.run_backward(roots, seeds, retain, False, None)
     for step in () if retain or steps is None else steps:
         step.spent = mark
     for variable in buffered:
         _fill_buffer(variable)
     if watched:
-        _findings.cut_off(*upstream(head._trail for head in heads), bool(roots), mark.site)
+        steps, reached = upstream(head._trail for head in heads)
+        _findings.cut_off(steps, reached, bool(roots), mark.site)
+        for head in heads:
+            _findings.dead_terms(head._trail, steps)
 
 
 def _fill_buffer(variable: Variable) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -11,6 +12,7 @@ from nbdl.base.errors import error
 from nbdl.base.fronts import ForeignArray
 from nbdl.base.sites import here
 from nbdl.core import Tensor
+from nbdl.core.node import tick
 from nbdl.mx._modes import modes
 from nbdl.mx._ops import Operator
 from nbdl.mx._ops.table import constant
@@ -42,6 +44,14 @@ class Array(ForeignArray):
     """The class of what is computed from it."""
     _has_0d = False
     """Whether a result may have no dimensions. Otherwise it gets one."""
+
+    def _history(self) -> tuple[Tensor, Any]:
+        array = self if self._head is None else self._head
+        if array._trail.__class__ is not Step:
+            return array._tensor, None
+        from nbdl.mx._drawing import retold
+
+        return array._tensor, partial(retold, array._trail)
 
 
 def holding(kind: Any, tensor: Tensor, ctx: Context, trail: Any = None) -> Any:
@@ -123,7 +133,7 @@ def step_to(tensor: Tensor, name: str, inputs: list[Any]) -> Step:
     step.name, step.inputs, step.layout, step.spent = name, inputs, tensor._data.layout, None
     step.scope = scope = local.context.scope
     step.site = (scope and scope[3]) or here(2)
-    step.time = 0 if node is None else node.time
+    step.time, step.order = 0 if node is None else node.time, tick()
     return step
 
 

@@ -85,7 +85,7 @@ def put(array: Any, key: Any, value: Any) -> None:
             value = value.clone() if value._storage is tensor._storage else value
         elif not tensor.is_floating_point():
             value = int(value)
-        parts, flipped = _key(tensor, key)
+        parts, flipped = _key(tensor, key if tensor.ndim else ...)
         target = tensor.flip(flipped) if flipped else tensor
         target[parts] = value
         if flipped:

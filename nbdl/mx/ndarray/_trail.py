@@ -49,12 +49,13 @@ class Variable:
 class Step:
     """One result of a recorded operator. The results of one call share their `inputs`."""
 
-    __slots__ = ("inputs", "layout", "name", "scope", "site", "spent", "time")
+    __slots__ = ("inputs", "layout", "name", "order", "scope", "site", "spent", "time")
 
     name: str
     inputs: list[Any]
     """For each: a Step, a Variable, or for a constant (weak reference to its tensor, layout, spent)."""
     layout: Layout
+    order: int
     time: int
     """That of the runtime's node for the result, or 0 if no gradient passes through it."""
     site: RawSite | None
