@@ -155,7 +155,7 @@ def number(value: float | None) -> Number:
 
 
 def shape_text(node: Node) -> str:
-    shape = "×".join(map(str, node["shape"])) or "scalar"
+    shape = "×".join(map(str, node["shape"])) or ("scalar" if node["dtype"] else "")
     return shape if node["dtype"] in ("float32", "") else f"{shape} {node['dtype']}"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from nbdl.base import gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.base.fronts import unwrapped
+from nbdl.base.fronts import ForeignArray
 from nbdl.base.sites import RawSite, Site, resolve
 from nbdl.core.deferred import unrecorded
 from nbdl.core.node import Node
@@ -49,7 +49,8 @@ def why(tensor: Tensor) -> Explanation:
     It works on any tensor. Under `watch()`, as in a notebook, it also knows the last sampled step: the
     path of a parameter's gradient, the line that cut it, and the op where a NaN was born.
     """
-    tensor = unwrapped(tensor)
+    if isinstance(tensor, ForeignArray):
+        tensor = tensor._history()[0]
     if not isinstance(tensor, Tensor):
         fix = (
             "pass one of its parameters"

@@ -7,7 +7,9 @@ from typing import Any
 
 from nbdl import core
 from nbdl.base.errors import error
-from nbdl.core import Tensor, engine
+from nbdl.core import Tensor
+from nbdl.core.engine import run_grad
+from nbdl.mx._engine import engine
 from nbdl.mx._modes import Mode, modes
 from nbdl.mx._ops.heads import with_gradient
 from nbdl.mx._ops.table import constant
@@ -94,6 +96,8 @@ def grad(
     train_mode: bool = True,
 ) -> Any:
     """The gradients as new arrays. No variable's `grad` changes."""
+    if engine.waits():
+        return engine.join(grad, heads, variables, head_grads, retain_graph, create_graph, train_mode)
     heads, head_grads = _heads(heads, head_grads)
     wanted, reached = listed(variables), _backward.graph_of(heads)[1]
     for i, array in enumerate(wanted):
@@ -104,11 +108,7 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
     leaves = [array._tensor for array in wanted]
     with Mode(create_graph, train_mode):
-        found = (
-            engine.run_grad(roots, seeds, retain, create_graph, leaves, True)
-            if roots
-            else [None] * len(leaves)
-        )
+        found = run_grad(roots, seeds, retain, create_graph, leaves, True) if roots else [None] * len(leaves)
     grads = [
         holding(array._results, core.zeros_like(array._tensor) if g is None else g.contiguous(), array._ctx)
         for array, g in zip(wanted, found, strict=True)

@@ -11,8 +11,8 @@ from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import here
-from nbdl.core.deferred import compiler
 from nbdl.mx import ndarray as nd
+from nbdl.mx._engine import Native
 from nbdl.mx._modes import Mode
 from nbdl.mx._ops.attributes import read_shape
 from nbdl.mx._ops.table import constant
@@ -58,8 +58,7 @@ class Executor(ForeignLayer):
         self._shown_as: Any = ref(self)
         """What its ops are said to be in: itself, or the module that it serves."""
         self._monitor: Any = None
-        self._compiled = compiler.wrap(Runner.run, False)
-        self._compiled.history.name = "executor"  # type: ignore[attr-defined]
+        self._compiled = Native(Runner.run, "executor")
 
     @property
     def output_dict(self) -> dict[str, Any]:

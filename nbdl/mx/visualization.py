@@ -91,6 +91,8 @@ def plot_network(
     for described, datum in zip(built.graph["nodes"], built.data, strict=True):
         if datum in names:
             described["name"] = names[datum]
+        if not described["shape"]:  # not known
+            described["dtype"] = ""
     plot = Plot(store(take(built, 1, None), title))
     plot.name = title
     return plot

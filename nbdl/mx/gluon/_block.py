@@ -16,6 +16,7 @@ from nbdl.base.errors import error, warn
 from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import here
 from nbdl.mx import ndarray as nd
+from nbdl.mx._engine import engine
 from nbdl.mx._modes import modes
 from nbdl.mx.gluon import _summary
 from nbdl.mx.gluon._parameters import ParameterDict, load_into, named_arrays
@@ -126,6 +127,9 @@ class Block(ForeignLayer):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         context = local.context
         outer = context.scope
+        waiting = engine.recorder is not None and context.recorder is not engine.recorder
+        if waiting and engine.admits(modes.recording):
+            return engine.join(Block.__call__, self, *args, **kwargs)
         site = (outer and outer[3]) or here()
         if outer is None and context.journal is not None:
             enabled, context.grad_enabled = context.grad_enabled, modes.recording

@@ -11,9 +11,9 @@ from typing import Any
 
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.core.deferred import compiler
 from nbdl.mx import ndarray as nd
 from nbdl.mx import symbol as sym
+from nbdl.mx._engine import Native
 from nbdl.mx.base import TYPE_FLAGS, MXNetError, listed
 from nbdl.mx.context import current_context
 from nbdl.mx.gluon._block import Block
@@ -99,8 +99,7 @@ class HybridBlock(Block):
         if not self._active or local.context.recorder is not None:
             return self._on_arrays(first._ctx, args, kwargs)
         if self._hybrid is None:
-            self._hybrid = compiler.wrap(type(self)._on_arrays, False)
-            self._hybrid.history.name = type(self).__name__
+            self._hybrid = Native(type(self)._on_arrays, type(self).__name__)
         return self._hybrid(self, first._ctx, args, kwargs)
 
     def _on_arrays(self, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

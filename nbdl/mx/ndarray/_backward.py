@@ -11,9 +11,11 @@ from nbdl.base import events
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite, here
-from nbdl.core import Tensor, engine
+from nbdl.core import Tensor
 from nbdl.core.dispatch import refresh
+from nbdl.core.engine import run_backward
 from nbdl.core.tensors import wrap
+from nbdl.mx._engine import engine
 from nbdl.mx._modes import Mode, modes
 from nbdl.mx._ops.table import constant
 from nbdl.mx.base import MXNetError
@@ -105,6 +107,8 @@ def propagate(
     heads: Sequence[Any], grads: Sequence[Any], variables: Sequence[Variable], retain: bool, steps: Any = None
 ) -> None:
     """An executor gives no `steps`: its gradients are meant to be read and written in any order."""
+    if engine.waits():
+        return engine.join(propagate, heads, grads, variables, retain, steps)
     roots, seeds = roots_of(heads, grads)
     mark = modes.last_pass = Pass(here(), updates.count)
     lost, buffered, earlier = [], [], None
@@ -128,7 +132,7 @@ def propagate(
     if roots:
         if events.observers and grads[0] is None:
             roots[0]._by_sample = not getattr(heads[0]._trail, "name", "").endswith("Output")
-        engine.run_backward(roots, seeds, retain, False, None)
+        run_backward(roots, seeds, retain, False, None)
     for step in () if retain or steps is None else steps:
         step.spent = mark
     for variable in buffered:

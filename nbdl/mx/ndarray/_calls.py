@@ -13,6 +13,7 @@ from nbdl.base.fronts import ForeignArray
 from nbdl.base.sites import here
 from nbdl.core import Tensor
 from nbdl.core.node import tick
+from nbdl.mx._engine import engine
 from nbdl.mx._modes import modes
 from nbdl.mx._ops import Operator
 from nbdl.mx._ops.table import constant
@@ -47,6 +48,7 @@ class Array(ForeignArray):
 
     def _history(self) -> tuple[Tensor, Any]:
         array = self if self._head is None else self._head
+        engine.settle()
         if array._trail.__class__ is not Step:
             return array._tensor, None
         from nbdl.mx._drawing import retold
@@ -87,6 +89,12 @@ def call(
     `name` is the operator's. A result has memory of its own unless it may be a `view`.
     """
     context, recording = local.context, modes.recording
+    if (
+        engine.recorder is not None
+        and context.recorder is not engine.recorder
+        and engine.admits(recording, inputs)
+    ):
+        return engine.join(call, function, inputs, attrs, name, view)
     tensors: list[Any] = []
     sources: Any = [] if recording else None
     linked = False
@@ -166,6 +174,10 @@ updates = _Updates()
 
 def write(target: Any, source: Any, store: Callable[[Tensor, Any], Any]) -> None:
     """`store(target's tensor, source)`, where an array as the source is given as its tensor."""
+    if engine.recorder is not None and local.context.recorder is not engine.recorder:
+        arrays = [each for each in (target, source) if isinstance(each, Array)]
+        if engine.admits(modes.recording, arrays):
+            return engine.join(write, target, source, store)
     chain = [target]
     while chain[-1]._viewed is not None:
         chain.append(chain[-1]._viewed)

@@ -10,7 +10,7 @@ import numpy as np
 from nbdl import core, cuda
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.mx._ops.table import constant
+from nbdl.mx._engine import engine
 from nbdl.mx.base import dtype_of, expect_dense
 from nbdl.mx.context import Context, chosen, placed
 from nbdl.mx.ndarray._calls import call, deliver, holding
@@ -20,7 +20,7 @@ from nbdl.mx.ndarray.ndarray import NDArray, apply
 def made_from(kind: type, source: Any, ctx: Context | None, dtype: Any) -> Any:
     ctx = chosen(ctx)
     if isinstance(source, NDArray):
-        tensor = source._tensor.detach().to(dtype_of(dtype or source.dtype), copy=True)
+        tensor = engine.ready(source).detach().to(dtype_of(dtype or source.dtype), copy=True)
     else:
         wanted = dtype_of(dtype)
         try:
@@ -62,12 +62,13 @@ def onehot_encode(indices: Any, out: Any) -> Any:
 
 def histogram(a: Any, bins: Any = 10, range: Any = None) -> list[Any]:
     edges = np.asarray(bins) if isinstance(bins, NDArray) else bins
-    counts, edges = np.histogram(constant(a._tensor).numpy(force=True), edges, range)
+    counts, edges = np.histogram(a.asnumpy(), edges, range)
     return [array(counts, a.context, "int64"), array(edges, a.context, a.dtype)]
 
 
 def waitall() -> None:
     """Finish whatever has been asked for."""
+    engine.settle()
     if (recorder := local.context.recorder) is not None:
         recorder.flush()
     if cuda.is_available():

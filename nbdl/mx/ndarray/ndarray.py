@@ -12,6 +12,7 @@ from nbdl import core
 from nbdl.base.errors import error
 from nbdl.core import Tensor
 from nbdl.mx import _fluent
+from nbdl.mx._engine import engine
 from nbdl.mx._modes import modes
 from nbdl.mx._ops import OPERATORS
 from nbdl.mx._ops.attributes import read_shape
@@ -24,6 +25,26 @@ from nbdl.mx.ndarray._calls import Array, call, deliver, holding, invoke, write
 from nbdl.mx.ndarray._trail import Variable
 
 __all__ = ["NDArray"]
+
+
+class _OneNumber(np.ndarray):
+    """`"%f" % loss.asnumpy()` is everywhere in MXNet programs, and today's NumPy allows it only for 0-d arrays."""
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce__(self) -> Any:
+        return np.asarray(self).__reduce__()
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        array = np.asarray(array)
+        return array[()] if not array.ndim else array.view(_OneNumber) if array.size == 1 else array
 
 
 class NDArray(Array):
@@ -68,16 +89,17 @@ class NDArray(Array):
 
     def asnumpy(self) -> np.ndarray:
         """A copy of the values."""
-        return self._tensor.numpy(force=True).copy()
+        values = engine.ready(self).numpy(force=True).copy()
+        return values.view(_OneNumber) if values.size == 1 and values.ndim else values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return self.asnumpy().astype(dtype or self.dtype, copy=False)
+        return np.asarray(self.asnumpy(), dtype)
 
     def asscalar(self) -> Any:
         if self.size != 1:
             message = f"The current array is not a scalar: it has shape {self.shape}"
             raise error(ValueError, message, "reduce it first, with .mean() or .sum()")
-        return self._tensor._data.dtype.type(self._tensor.item())
+        return self._tensor._data.dtype.type(engine.ready(self).item())
 
     def __float__(self) -> float:
         return float(self.asscalar())
@@ -92,7 +114,7 @@ class NDArray(Array):
         return bool(self.size and self.asscalar())
 
     def wait_to_read(self) -> None:
-        self._tensor._values()
+        engine.ready(self)._values()
 
     def __repr__(self) -> str:
         return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self._ctx}>"

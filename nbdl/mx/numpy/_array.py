@@ -33,7 +33,7 @@ class ndarray(NDArray):
         return self.asnumpy().tolist()
 
     def __index__(self) -> int:
-        return self._tensor.__index__()
+        return self.asnumpy().__index__()
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec or not self.ndim else str(self)

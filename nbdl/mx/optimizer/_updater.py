@@ -11,6 +11,7 @@ from nbdl.base.errors import error
 from nbdl.base.sites import RawSite
 from nbdl.core.deferred import refuse_replay
 from nbdl.mx import ndarray as nd
+from nbdl.mx._engine import engine
 from nbdl.mx._modes import Mode
 from nbdl.mx.base import MXNetError, left_out
 from nbdl.mx.ndarray._calls import updates
@@ -116,7 +117,11 @@ class Stepper(optim.Optimizer):
     def update(self, indices: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None:
         """Update the first copy of each parameter, and make the others equal to it."""
         self.param_groups[0]["params"] = [each[0]._tensor for each in copies]
-        self.step(indices, copies)
+        if engine.waits():
+            engine.join(self.step, indices, copies)
+            engine.settle()
+        else:
+            self.step(indices, copies)
 
     def step(self, indices: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None:  # type: ignore[override]
         weights = [each[0] for each in copies]

@@ -11,6 +11,7 @@ from nbdl.base.errors import error, warn
 from nbdl.core.routines import Repeated
 from nbdl.core.tensors import wrap
 from nbdl.mx import ndarray as nd
+from nbdl.mx._engine import engine
 from nbdl.mx.base import Registry, listed
 from nbdl.ops import Op
 from nbdl.optim.fused import routine
@@ -235,6 +236,7 @@ class Fused(Optimizer):
         (self._run if own else super()._update_all)(indices, weights, grads, states)
 
     def _run(self, indices: Sequence[Any], weights: Any, grads: Any, states: Any) -> None:
+        engine.settle()
         self._update_count(indices)
         groups: dict[tuple[Any, ...], list[int]] = {}
         for i, index in enumerate(indices):
