@@ -29,7 +29,9 @@ def data(model):
 
 def weights(shapes):
     rng = np.random.RandomState(1)
-    return [(rng.uniform(-1, 1, shape) / np.prod(shape[1:] or shape) ** 0.5).astype("float32") for shape in shapes]
+    return [
+        (rng.uniform(-1, 1, shape) / np.prod(shape[1:] or shape) ** 0.5).astype("float32") for shape in shapes
+    ]
 
 
 def gluon_step(mx, model, **flags):
@@ -47,7 +49,10 @@ def gluon_step(mx, model, **flags):
     for param, values in zip(params, weights([each.shape for each in params])):
         param.set_data(mx.nd.array(values))
     net.hybridize(**flags)
-    trainer, criterion = mx.gluon.Trainer(params, "adam", {"learning_rate": RATE}), mx.gluon.loss.SoftmaxCELoss()
+    trainer, criterion = (
+        mx.gluon.Trainer(params, "adam", {"learning_rate": RATE}),
+        mx.gluon.loss.SoftmaxCELoss(),
+    )
 
     def step():
         with mx.autograd.record():
@@ -119,7 +124,9 @@ def race(model, interpreters, seconds):
     with contextlib.ExitStack() as stack:
         for name, python in interpreters.items():
             command = [python, os.path.abspath(__file__), "--serve", name, model]
-            worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+            worker = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+            )
             workers[name] = stack.enter_context(worker)
             losses[name] = float(worker.stdout.readline())
         assert np.allclose(list(losses.values()), losses["compile"], rtol=1e-4), losses
@@ -132,7 +139,9 @@ def race(model, interpreters, seconds):
     print(model, *(f"{name} {median(each) * 1e3:.3g} ms" for name, each in times.items()), sep=" | ")
     for ours, other in (OURS[:2], OURS[::3], OURS[2:], ("gluon", "mxnet")):
         if other in times:
-            print(f"  {ours} takes {median(a / b for a, b in zip(times[ours], times[other])):.2f} of {other}'s time")
+            print(
+                f"  {ours} takes {median(a / b for a, b in zip(times[ours], times[other])):.2f} of {other}'s time"
+            )
 
 
 def main():

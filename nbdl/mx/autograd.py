@@ -16,6 +16,7 @@ from nbdl.mx._ops.table import constant
 from nbdl.mx.base import MXNetError, explain_missing, listed
 from nbdl.mx.ndarray import _backward
 from nbdl.mx.ndarray._calls import call, holding, step_to
+from nbdl.mx.ndarray._trail import Inputs
 from nbdl.mx.ndarray.ndarray import NDArray, attach
 
 __all__ = [
@@ -115,7 +116,7 @@ def grad(
     ]
     sources = [each._trail for each in heads + head_grads if each is not None and each._trail is not None]
     for each in grads if create_graph else ():
-        each._trail = step_to(each._tensor, "grad", sources)
+        each._trail = step_to(each._tensor, "grad", Inputs(sources))
     return grads[0] if isinstance(variables, NDArray) else grads
 
 

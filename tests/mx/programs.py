@@ -65,6 +65,7 @@ LAYERS = {
     "Conv3D(2, 2)": (1, 2, 3, 3, 3),
     "Conv1DTranspose(3, 2, 2)": STEPS,
     "Conv2DTranspose(3, 3, 2, 1, 1)": IMAGE,
+    "Conv3DTranspose(1, 2)": (1, 2, 2, 2, 2),
     "ReflectionPad2D(2)": IMAGE,
     "MaxPool2D(3, 2, ceil_mode=True)": IMAGE,
     "AvgPool2D(3, 2, 1, count_include_pad=False)": IMAGE,
@@ -591,6 +592,80 @@ def language_model_on_two_contexts(mx):
             seen.append(loss)
         trainer.step(4)
     return [seen, trainer.learning_rate, net.encoder.weight.list_data(), str(loss.context)]
+
+
+@program
+def state_that_is_never_detached(mx):
+    net, seen = mx.gluon.rnn.LSTM(3, input_size=2), []
+    net.initialize()
+    fill(mx, net)
+    trainer, state = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.5}), net.begin_state(2)
+    for step in range(3):
+        with mx.autograd.record():
+            out, state = net(draw(mx, step, 4, 2, 2), state)
+        out.backward()
+        trainer.step(2)
+        seen.append(out)
+    return seen
+
+
+@program
+def numpy_arrays(mx):
+    xp = mx.np
+    x, y = xp.arange(6).reshape(2, 3) - 2, xp.array([[0.5, 2, 3]])
+    made = [xp.zeros((1, 2)), xp.ones(2, dtype="int32"), xp.eye(2), xp.linspace(0, 1, 3), xp.full(2, 7.0)]
+    made += [xp.array(each) for each in (3, [1, 2], np.arange(2), np.ones(2))]
+    names = (
+        "abs exp sin tanh square sign ceil sum mean max min prod std argmax cumsum transpose ravel zeros_like"
+    )
+    single = [getattr(xp, name)(x) for name in names.split()]
+    paired = [getattr(xp, name)(x, y) for name in ("add", "maximum", "multiply", "greater", "mod")]
+    shaped = [
+        xp.concatenate([x, y]),
+        xp.stack([x, x], 1),
+        xp.split(x, 3, 1),
+        xp.tile(y, 2),
+        xp.expand_dims(x, 0),
+    ]
+    others = [
+        x.sum(axis=0, keepdims=True),
+        x.argmax(axis=1),
+        x.dot(y.T),
+        x.repeat(2, axis=0),
+        xp.linalg.norm(x),
+    ]
+    others += [
+        x[0, 1],
+        x[x > 0],
+        x == y,
+        x * (x > 0),
+        2**x,
+        xp.where(x > 0, x, -x),
+        xp.clip(x, 0, 1),
+        x.flatten(),
+    ]
+    extended = [mx.npx.relu(x), mx.npx.softmax(x), mx.npx.one_hot(y, 4), mx.npx.pick(x, xp.array([2, 0]))]
+    return [made, single, paired, shaped, others, extended, repr(x), repr(x.sum()), str(y), f"{x.max():.1f}"]
+
+
+@program
+def gluon_on_numpy_arrays(mx):
+    mx.npx.set_np()
+    try:
+        x, y = mx.np.array(np.random.RandomState(0).randn(6, 3), "float32"), mx.np.arange(6) % 2
+        net, seen = mx.gluon.nn.Sequential(), []
+        net.add(mx.gluon.nn.Dense(4, activation="tanh"), mx.gluon.nn.Dense(2))
+        net.initialize(mx.init.Constant(0.1))
+        trainer = mx.gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.1})
+        for inputs, labels in mx.gluon.data.DataLoader(mx.gluon.data.ArrayDataset(x, y), 2):
+            with mx.autograd.record():
+                loss = mx.gluon.loss.SoftmaxCELoss()(net(inputs), labels).mean()
+            loss.backward()
+            trainer.step(1)
+            seen.append(loss)
+        return [seen, repr(net[1].bias.data()[0] > 9)]
+    finally:
+        mx.npx.reset_np()
 
 
 @program

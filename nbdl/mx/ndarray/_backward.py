@@ -134,7 +134,7 @@ def propagate(
             roots[0]._by_sample = not getattr(heads[0]._trail, "name", "").endswith("Output")
         run_backward(roots, seeds, retain, False, None)
     for step in () if retain or steps is None else steps:
-        step.spent = mark
+        step.inputs.spent = mark
     for variable in buffered:
         _fill_buffer(variable)
     if watched:

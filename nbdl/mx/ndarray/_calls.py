@@ -20,7 +20,7 @@ from nbdl.mx._ops.table import constant
 from nbdl.mx._wording import in_its_words
 from nbdl.mx.base import MXNetError
 from nbdl.mx.context import Context, chosen, placed
-from nbdl.mx.ndarray._trail import NOTHING, Step, Variable
+from nbdl.mx.ndarray._trail import NOTHING, Inputs, Step, Variable
 
 _new = object.__new__
 _NOTHING: dict[str, Any] = {}
@@ -96,7 +96,7 @@ def call(
     ):
         return engine.join(call, function, inputs, attrs, name, view)
     tensors: list[Any] = []
-    sources: Any = [] if recording else None
+    sources: Any = Inputs() if recording else None
     linked = False
     for array in inputs:
         if array is None:
@@ -136,9 +136,9 @@ def call(
     return arrays[0] if single else arrays
 
 
-def step_to(tensor: Tensor, name: str, inputs: list[Any]) -> Step:
+def step_to(tensor: Tensor, name: str, inputs: Inputs) -> Step:
     step, node = Step(), tensor._node
-    step.name, step.inputs, step.layout, step.spent = name, inputs, tensor._data.layout, None
+    step.name, step.inputs, step.layout = name, inputs, tensor._data.layout
     step.scope = scope = local.context.scope
     step.site = (scope and scope[3]) or here(2)
     step.time, step.order = 0 if node is None else node.time, tick()
@@ -203,7 +203,7 @@ def write(target: Any, source: Any, store: Callable[[Tensor, Any], Any]) -> None
         inputs = [
             each for each in (array._trail, trail) if isinstance(each, Step | Variable) and not each.spent
         ]
-        array._trail = step_to(array._tensor, "assign", inputs) if inputs else NOTHING
+        array._trail = step_to(array._tensor, "assign", Inputs(inputs)) if inputs else NOTHING
 
 
 def deliver(result: Any, out: Any) -> Any:
@@ -220,22 +220,42 @@ def invoke(op: Operator, kind: Any, args: Sequence[Any], kwargs: dict[str, Any])
     """A call of `nd.<operator>`. What it makes from no arrays is of class `kind`."""
     out = kwargs.pop("out", None)
     kwargs.pop("name", None)
-    inputs = op.sort(kind, args, kwargs)
-    if not inputs and not op.variadic:
-        return _make(op, kind, kwargs, out)
-    attrs = op.read(kwargs)
-    wanted = op.input_names(attrs)
-    if not inputs or any(each is None for each in inputs) or len(wanted) < len(op.inputs):
-        inputs = _chosen_inputs(op, inputs, wanted)
+    key: Any = (op, *map(type, args), *kwargs.items())
+    try:
+        attrs = _checked.get(key)
+    except TypeError:  # a list among the attributes
+        key = attrs = None
+    inputs: Any = args
+    if attrs is None:
+        given = len(kwargs)
+        inputs = op.sort(kind, args, kwargs)
+        if not inputs and not op.variadic:
+            return _make(op, kind, kwargs, out)
+        attrs = op.read(kwargs)
+        _expect_inputs(op, inputs, op.input_names(attrs))
+        plain = (
+            len(kwargs) == given
+            and all(each is None for each in inputs[len(args) :])
+            and len(inputs) >= len(args)
+        )
+        fixed = "scalar" not in attrs and all(each.__class__ in _FIXED for each in kwargs.values())
+        if key is not None and plain and fixed and len(_checked) < MOST_CHECKED:
+            _checked[key] = attrs
     result = call(op.function, inputs, attrs, op.name)
     return result if out is None else deliver(result, out)
 
 
-def _chosen_inputs(op: Operator, inputs: list[Any], wanted: Sequence[str]) -> list[Any]:
+MOST_CHECKED = 4096
+_FIXED = (bool, int, float, str, tuple, type(None))
+_checked: dict[Any, Any] = {}
+"""The attributes of calls that were found right, by operator, classes of inputs, and keywords."""
+
+
+def _expect_inputs(op: Operator, inputs: list[Any], wanted: Sequence[str]) -> None:
     if op.variadic:
         if not inputs or any(each is None for each in inputs):
             raise error(MXNetError, f"{op.name}: expected one or more arrays, and no None among them")
-        return inputs
+        return
     for name, given in zip(op.inputs, inputs, strict=True):
         if given is None and name in wanted:
             fix = "pass it, or no_bias=True" if name == "bias" else ""
@@ -245,7 +265,6 @@ def _chosen_inputs(op: Operator, inputs: list[Any], wanted: Sequence[str]) -> li
             raise error(
                 MXNetError, f"{op.name} was given {name!r}, which its attributes do not call for", fix
             )
-    return inputs
 
 
 def _make(op: Operator, kind: Any, kwargs: dict[str, Any], out: Any) -> Any:

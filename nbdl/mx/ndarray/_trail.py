@@ -8,6 +8,7 @@ was not recorded, and NOTHING for one that was recorded and depends on no variab
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from nbdl import core
@@ -46,22 +47,27 @@ class Variable:
         return self.leaf._grad
 
 
+class Inputs(list[Any]):
+    """Of one call. Each is a Step, a Variable, or for a constant (weak reference, layout, spent)."""
+
+    spent: Any = None
+    """The backward pass that has finished with the call. From then on MXNet takes its results for constants."""
+
+
 class Step:
     """One result of a recorded operator. The results of one call share their `inputs`."""
 
-    __slots__ = ("inputs", "layout", "name", "order", "scope", "site", "spent", "time")
+    __slots__ = ("inputs", "layout", "name", "order", "scope", "site", "time")
 
     name: str
-    inputs: list[Any]
-    """For each: a Step, a Variable, or for a constant (weak reference to its tensor, layout, spent)."""
+    inputs: Inputs
     layout: Layout
     order: int
     time: int
     """That of the runtime's node for the result, or 0 if no gradient passes through it."""
     site: RawSite | None
     scope: Scope | None
-    spent: Any
-    """The backward pass that has finished with it. From then on MXNet takes the array for a constant."""
+    spent = property(attrgetter("inputs.spent"))
 
 
 class _Nothing:

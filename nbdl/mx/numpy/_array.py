@@ -70,7 +70,7 @@ ndarray._results = ndarray
 
 def array(object: Any, dtype: Any = None, ctx: Any = None) -> Any:
     """A copy. It is float32 unless `dtype` is given or the source is an array of another dtype."""
-    return made_from(ndarray, object, ctx, dtype)
+    return made_from(ndarray, object, ctx, object.dtype if dtype is None and isinstance(object, np.ndarray) else dtype)
 
 
 def _holds_arrays(value: Any) -> bool:
@@ -91,7 +91,7 @@ def lifted(name: str, function: Callable[..., Any], view: bool = False) -> Calla
 
         def swapped(value: Any, swap: Callable[[Any], Any]) -> Any:
             if isinstance(value, np.ndarray):
-                return swap(array(value))
+                return swap(array(value, "float32" if value.dtype.kind == "f" else None))
             if isinstance(value, list | tuple) and _holds_arrays(value):
                 return [swapped(each, swap) for each in value]
             return swap(value) if isinstance(value, NDArray) else value

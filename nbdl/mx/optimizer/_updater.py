@@ -9,6 +9,7 @@ from typing import Any
 from nbdl import optim
 from nbdl.base.errors import error
 from nbdl.base.sites import RawSite
+from nbdl.core import Tensor
 from nbdl.core.deferred import refuse_replay
 from nbdl.mx import ndarray as nd
 from nbdl.mx._engine import engine
@@ -36,6 +37,9 @@ class Updater:
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         if not isinstance(index, list | tuple):
             index, grad, weight = [index], [grad], [weight]
+        self.update(index, [each._tensor for each in grad], weight)
+
+    def update(self, index: Sequence[Any], grad: Sequence[Tensor], weight: Sequence[Any]) -> None:
         updates.count += 1
         refuse_replay("it steps an MXNet optimizer, whose rates are worked out in Python")
         with Mode(False, None):
@@ -125,7 +129,7 @@ class Stepper(optim.Optimizer):
 
     def step(self, indices: Sequence[Any], copies: Sequence[Sequence[Any]]) -> None:  # type: ignore[override]
         weights = [each[0] for each in copies]
-        self._updater(indices, [each.grad for each in weights], weights)
+        self._updater.update(indices, [each._variable.gradient() for each in weights], weights)
         self.param_groups[0]["lr"] = self._updater.optimizer.learning_rate
         for first, *others in copies:
             for other in others:

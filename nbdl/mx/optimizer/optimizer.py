@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base.context import local
 from nbdl.base.errors import error, warn
+from nbdl.core import Tensor
 from nbdl.core.routines import Repeated
 from nbdl.core.tensors import wrap
 from nbdl.mx import ndarray as nd
 from nbdl.mx._engine import engine
 from nbdl.mx.base import Registry, listed
+from nbdl.mx.ndarray._calls import holding
 from nbdl.ops import Op
 from nbdl.optim.fused import routine
 
@@ -129,8 +132,9 @@ class Optimizer:
         weight[:] = state[0]
 
     def _update_all(self, indices: Sequence[Any], weights: Any, grads: Any, states: Any) -> None:
-        for each in zip(indices, weights, grads, states, strict=True):
-            self.update_multi_precision(*each)
+        """The gradients are tensors."""
+        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
+            self.update_multi_precision(index, weight, holding(weight._results, grad, weight._ctx), state)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "param_dict": {}, "_runners": {}}
@@ -229,25 +233,37 @@ class Fused(Optimizer):
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         several = isinstance(index, list | tuple)
-        self._run(*[each if several else [each] for each in (index, weight, grad, state)])
+        indices, weights, grads, states = (
+            each if several else [each] for each in (index, weight, grad, state)
+        )
+        self._update_tensors(indices, weights, [each._tensor for each in grads], states)
 
     def _update_all(self, indices: Sequence[Any], weights: Any, grads: Any, states: Any) -> None:
-        own = type(self).update is Fused.update and not self.multi_precision
-        (self._run if own else super()._update_all)(indices, weights, grads, states)
+        if type(self).update is Fused.update and not self.multi_precision:
+            return self._update_tensors(indices, weights, grads, states)
+        super()._update_all(indices, weights, grads, states)
 
-    def _run(self, indices: Sequence[Any], weights: Any, grads: Any, states: Any) -> None:
-        engine.settle()
+    def _update_tensors(
+        self, indices: Sequence[Any], weights: Any, grads: Sequence[Tensor], states: Any
+    ) -> None:
+        if engine.recorder is not local.context.recorder:
+            engine.settle()
         self._update_count(indices)
-        groups: dict[tuple[Any, ...], list[int]] = {}
-        for i, index in enumerate(indices):
-            key = (
-                self._get_lr(index),
-                self._get_wd(index),
-                self._index_update_count[index],
-                weights[i]._ctx.device_id,
-            )
-            groups.setdefault(key, []).append(i)
-        for (lr, wd, count, _), members in groups.items():
+        rate, counts = self.learning_rate, self._index_update_count
+        groups: dict[tuple[Any, ...], tuple[list[Any], ...]] = {}
+        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
+            param = self.param_dict.get(index)
+            if param is None:
+                key = self._get_lr(index), self._get_wd(index), counts[index], weight._ctx.device_id
+            else:
+                key = rate * param.lr_mult, self.wd * param.wd_mult, counts[index], weight._ctx.device_id
+            members, written, kept, read = groups.get(key) or groups.setdefault(key, ([], [], [], []))
+            members.append(index)
+            written.append(weight._tensor)
+            read.append(grad)
+            for each in state if state.__class__ is tuple else listed(state):
+                kept.append(each._tensor)
+        for (lr, wd, count, _), (members, written, kept, read) in groups.items():
             numbers = {
                 "lr": lr,
                 "wd": wd or None,
@@ -255,13 +271,9 @@ class Fused(Optimizer):
                 "limit": self.clip_gradient or None,
             }
             numbers |= self._numbers(lr, count)
-            written = [weights[i]._tensor for i in members]
-            written += [each._tensor for i in members for each in listed(states[i])]
-            packed = wrap(np.array([each or 0 for each in numbers.values()], np.float64))
+            read.append(wrap(np.array([each or 0 for each in numbers.values()], np.float64)))
             flags = tuple([(name, each is not None) for name, each in numbers.items()])
-            key = tuple([indices[i] for i in members])
-            if key not in self._runners:
-                self._runners[key] = Repeated(self._op)
-            self._runners[key].run(
-                written, [*[grads[i]._tensor for i in members], packed], (len(members), flags)
+            runner = self._runners.get(tuple(members)) or self._runners.setdefault(
+                tuple(members), Repeated(self._op)
             )
+            runner.run(written + kept, read, (len(members), flags))

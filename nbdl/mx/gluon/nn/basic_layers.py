@@ -20,6 +20,9 @@ __all__ = [
 ]  # fmt: skip
 
 
+_SEVERAL = (tuple, list)
+
+
 class Listing(Block):
     """A block whose children are a list."""
 
@@ -46,7 +49,7 @@ class Listing(Block):
         rest: Any = args
         for block in self._children.values():
             x, rest = block(x, *rest), ()
-            if isinstance(x, tuple | list):
+            if isinstance(x, _SEVERAL):
                 x, *rest = x
         return (x, *rest) if rest else x
 
