@@ -139,9 +139,8 @@ def race(model, interpreters, seconds):
     print(model, *(f"{name} {median(each) * 1e3:.3g} ms" for name, each in times.items()), sep=" | ")
     for ours, other in (OURS[:2], OURS[::3], OURS[2:], ("gluon", "mxnet")):
         if other in times:
-            print(
-                f"  {ours} takes {median(a / b for a, b in zip(times[ours], times[other])):.2f} of {other}'s time"
-            )
+            ratio = median(a / b for a, b in zip(times[ours], times[other]))
+            print(f"  {ours} takes {ratio:.2f} of {other}'s time")
 
 
 def main():

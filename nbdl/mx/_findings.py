@@ -51,7 +51,7 @@ def overwritten(lost: Sequence[Variable], steps: Sequence[Step], earlier: RawSit
     watching.report(
         finding(
             "overwritten-gradient",
-            f"a second backward() overwrites the gradients of {_names(lost, steps)} before any step has used them",
+            f"a second backward() overwrites the gradients of {_names(lost, steps)}, which no step has used",
             "differentiate once, with autograd.backward([first, second]); or set grad_req to 'add', and call "
             "zero_grad() after each step",
             [
@@ -76,7 +76,7 @@ def _described(name: str) -> tuple[str, str]:
 
 
 def cut_off(steps: Sequence[Step], variables: Sequence[Variable], trains: bool, site: RawSite | None) -> None:
-    """Name the operator behind which variables got zeros. `trains` says whether any gradient flowed at all."""
+    """Name the operator behind which variables got zeros. `trains` says whether any gradient flowed."""
     for variable in variables:
         variable.fed = variable.fed or variable.leaf._grad is not None
     starved = {each for each in variables if not each.fed}
@@ -107,9 +107,10 @@ def dead_terms(head: Any, steps: Sequence[Step]) -> None:
                 sums.append(term)
                 continue
             cuts = (each for each in upstream([term])[0] if not each.time and any(map(_carries, each.inputs)))
-            if (cut := next(cuts, None)) is not None and cut.name != "BlockGrad":
+            if (cut := next(cuts, None)) is not None:
                 how, fix = _described(cut.name)
-                message = f"a term of the loss trains nothing: {how} cuts it off from {_names(upstream([cut])[1], steps)}"
+                behind = _names(upstream([cut])[1], steps)
+                message = f"a term of the loss trains nothing: {how} cuts it off from {behind}"
                 places = [("cut at", cut.site), ("added to the loss at", step.site)]
                 watching.report(finding("cut-gradient", message, fix, places))
 

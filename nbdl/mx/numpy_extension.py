@@ -18,9 +18,10 @@ __all__ = [
     "reset_np", "save", "seed", "set_np", "waitall",
 ]  # fmt: skip
 
-_SAME = "batch_dot erf erfinv gamma gammaln gather_nd log_softmax one_hot pick relu reshape_like shape_array"
+_SAME = """batch_dot erf erfinv gamma gammaln gather_nd log_softmax one_hot pick relu reshape_like shape_array
+sigmoid slice slice_axis smooth_l1 softmax stop_gradient topk"""
 _OPERATORS = {
-    **{name: name for name in f"{_SAME} sigmoid slice slice_axis smooth_l1 softmax stop_gradient topk".split()},
+    **{name: name for name in _SAME.split()},
     "activation": "Activation", "batch_flatten": "Flatten", "batch_norm": "BatchNorm",
     "convolution": "Convolution", "deconvolution": "Deconvolution", "dropout": "Dropout",
     "embedding": "Embedding", "fully_connected": "FullyConnected", "layer_norm": "LayerNorm",

@@ -38,7 +38,7 @@ _WEIGHTS = tuple(
 
 
 class Plot(Graph):
-    """A graph with the members of Graphviz's Digraph that programs use. It needs no Graphviz, and writes SVG."""
+    """A graph with the members of Graphviz's Digraph that programs use. It writes SVG by itself."""
 
     name = "plot"
     source = property(Graph.to_dot)

@@ -635,7 +635,6 @@ def numpy_arrays(mx):
         xp.linalg.norm(x),
     ]
     others += [
-        x[0, 1],
         x[x > 0],
         x == y,
         x * (x > 0),
@@ -656,14 +655,14 @@ def gluon_on_numpy_arrays(mx):
         net, seen = mx.gluon.nn.Sequential(), []
         net.add(mx.gluon.nn.Dense(4, activation="tanh"), mx.gluon.nn.Dense(2))
         net.initialize(mx.init.Constant(0.1))
-        trainer = mx.gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.1})
+        trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.5})
         for inputs, labels in mx.gluon.data.DataLoader(mx.gluon.data.ArrayDataset(x, y), 2):
             with mx.autograd.record():
                 loss = mx.gluon.loss.SoftmaxCELoss()(net(inputs), labels).mean()
             loss.backward()
             trainer.step(1)
             seen.append(loss)
-        return [seen, repr(net[1].bias.data()[0] > 9)]
+        return [seen, x[0, 1], repr(net[1].bias.data()[0] > 9)]
     finally:
         mx.npx.reset_np()
 

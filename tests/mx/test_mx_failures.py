@@ -110,7 +110,12 @@ def test_a_mask_is_named_as_the_cut_and_is_in_the_graph(hybrid, sampled):
 
 @both
 @pytest.mark.parametrize(
-    "cut", [lambda out: out.argmax(1) != Y, lambda out: nd.BlockGrad(out.square().sum(1))]
+    "cut",
+    [
+        lambda out: out.argmax(1) != Y,
+        lambda out: nd.BlockGrad(out.square().sum(1)),
+        lambda out: out.square().sum(1).detach(),
+    ],
 )
 def test_a_term_that_trains_nothing_is_found(hybrid, cut):
     net = network(hybrid)

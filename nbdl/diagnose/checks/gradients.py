@@ -15,7 +15,7 @@ from nbdl.diagnose.journal import Key, key_of, made_at
 from nbdl.diagnose.measures import counted, number, total
 from nbdl.diagnose.trace import Call, Datum, Trace, Update, downstream, upstream
 
-_LINEAR = frozenset({"add", "sub", "neg", "sum", "mean", "cat", "reshape", "cast", "copy", "MakeLoss"})
+_LINEAR = frozenset({"add", "sub", "neg", "sum", "mean", "cat", "reshape", "cast", "copy"})
 
 
 def _terms(root: Datum) -> Iterator[tuple[Call, Datum]]:
@@ -25,13 +25,12 @@ def _terms(root: Datum) -> Iterator[tuple[Call, Datum]]:
         scales = call.name in ("mul", "div") and sum(each.requires_grad for each in call.operands) == 1
         return (call.name in _LINEAR or scales) and passes_gradient(call)
 
-    # A Gluon loss has one number for each sample, and its terms are added in that form.
-    by_sample = root.tensor is not None and root.tensor._by_sample
     for datum in upstream([root], is_linear):
         call = datum.maker
         if call is None or not datum.requires_grad or call.name not in ("add", "sub", "cat"):
             continue
-        if all(math.prod(each.shape) == 1 or (by_sample and len(each.shape) == 1) for each in call.operands):
+        # A Gluon loss has one number for each sample, and its terms are added in that form.
+        if all(math.prod(each.shape) == 1 or each.shape == root.shape[:1] for each in call.operands):
             yield from ((call, each) for each in call.operands if not each.requires_grad)
 
 

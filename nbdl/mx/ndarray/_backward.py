@@ -130,8 +130,9 @@ def propagate(
         if lost:
             _findings.overwritten(lost, steps, earlier, mark.site)
     if roots:
-        if events.observers and grads[0] is None:
-            roots[0]._by_sample = not getattr(heads[0]._trail, "name", "").endswith("Output")
+        is_loss = grads[0] is None and not getattr(heads[0]._trail, "name", "").endswith("Output")
+        if events.observers and is_loss and roots[0].numel() > 1:
+            roots[0]._unscaled = constant(roots[0]).mean()._data  # observers follow one number
         run_backward(roots, seeds, retain, False, None)
     for step in () if retain or steps is None else steps:
         step.inputs.spent = mark

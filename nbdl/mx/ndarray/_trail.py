@@ -51,7 +51,7 @@ class Inputs(list[Any]):
     """Of one call. Each is a Step, a Variable, or for a constant (weak reference, layout, spent)."""
 
     spent: Any = None
-    """The backward pass that has finished with the call. From then on MXNet takes its results for constants."""
+    """The backward pass that has finished with the call. MXNet then takes its results for constants."""
 
 
 class Step:

@@ -28,7 +28,7 @@ __all__ = ["NDArray"]
 
 
 class _OneNumber(np.ndarray):
-    """`"%f" % loss.asnumpy()` is everywhere in MXNet programs, and today's NumPy allows it only for 0-d arrays."""
+    """`"%f" % loss.asnumpy()` is common in MXNet programs, and NumPy now allows it only for 0-d arrays."""
 
     def __float__(self) -> float:
         return float(self.item())

@@ -20,7 +20,11 @@ def _maker(name: str, most: int) -> Any:
     """NumPy's function of that name, whose dtype comes after `most` arguments."""
 
     def make(*args: Any, dtype: Any = None, ctx: Any = None, **kwargs: Any) -> Any:
-        return array(getattr(_np, name)(*args[:most], **kwargs), (args[most] if args[most:] else dtype) or "float32", ctx)
+        return array(
+            getattr(_np, name)(*args[:most], **kwargs),
+            (args[most] if args[most:] else dtype) or "float32",
+            ctx,
+        )
 
     make.__name__ = make.__qualname__ = name
     return make

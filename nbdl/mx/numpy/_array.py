@@ -70,7 +70,9 @@ ndarray._results = ndarray
 
 def array(object: Any, dtype: Any = None, ctx: Any = None) -> Any:
     """A copy. It is float32 unless `dtype` is given or the source is an array of another dtype."""
-    return made_from(ndarray, object, ctx, object.dtype if dtype is None and isinstance(object, np.ndarray) else dtype)
+    return made_from(
+        ndarray, object, ctx, object.dtype if dtype is None and isinstance(object, np.ndarray) else dtype
+    )
 
 
 def _holds_arrays(value: Any) -> bool:

@@ -111,5 +111,5 @@ FUNCTIONS: dict[str, Function] = {
     "full_like": lambda a, fill_value, dtype=None: core.full_like(a, fill_value, dtype=dtype),
 }
 
-METHODS = """all any argmax argmin argsort clip cumsum dot max mean min nonzero prod ravel repeat round squeeze
-std sum swapaxes take var"""
+METHODS = """all any argmax argmin argsort clip cumsum dot max mean min nonzero prod ravel repeat round
+squeeze std sum swapaxes take var"""

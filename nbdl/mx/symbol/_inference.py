@@ -119,6 +119,14 @@ class _Solver:
         finally:
             context.scope = outer
 
+    def _share_out(self, node: Node, count: int) -> None:
+        """A recurrent layer's first weights are (gates, 0) until the layer says how many numbers are left."""
+        flattened = [each for each, i in node.inputs if (each, i) not in self.shapes and each.inputs]
+        weights = [(each.inputs[0], declared(each.inputs[0][0]) or ()) for each in flattened]
+        if weights and all(len(shape) == 2 and shape[0] and not shape[1] for _, shape in weights):
+            for entry, shape in weights:
+                self._learn(entry, (shape[0], count // len(weights) // shape[0]))
+
     def _step(self, node: Node) -> bool:
         op: Any = node.op
         attrs = {**op.defaults, **node.settings}
@@ -133,6 +141,8 @@ class _Solver:
             found = [next(filter(None, [*known, self.shapes.get((node, 0))]), None)] * len(known)
         else:
             found = []
+            if op.name == "_rnn_param_concat" and None in known and (node, 0) in self.shapes:
+                self._share_out(node, self.shapes[node, 0][0] - sum(each[0] for each in known if each))
         for entry, shape in zip(node.inputs, found, strict=False):
             if shape:
                 self._learn(entry, shape)
