@@ -24,6 +24,7 @@ import nbdl
 from benchmarks.contenders import _adam, _module, _plain_step
 from benchmarks.models import find_model
 
+nbdl.set_num_threads({threads})
 model, x, y = _module(nbdl, find_model({model!r}))
 plain = _plain_step(nbdl, model, _adam(nbdl, model))
 steps = dict(eager=plain, hybrid=plain, compile=nbdl.compile(plain), static=nbdl.compile(plain, static=True))
@@ -83,8 +84,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.panel", description=__doc__)
     parser.add_argument("--model", default="mlp")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
-    parser.add_argument("--seconds", type=float, default=3.0, help="how long a cell trains")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=10.0, help="how long a cell trains")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--closed", action="store_true", help="keep the panel closed, so that nothing is drawn"
     )
@@ -95,7 +97,8 @@ def main() -> None:
             plain = server.write_notebook("")
             lab.visit(plain)
             watched = lab.open("")
-            setup = SETUP.format(model=options.model)
+            lab.command("notebook:enter-command-mode")  # as after Shift+Enter, with no cursor that blinks
+            setup = SETUP.format(model=options.model, threads=options.threads)
             lab.page.evaluate(EXECUTE, [plain, UNHOOKED + setup])
             lab.page.evaluate(EXECUTE, [watched, setup])
             print("| Step | Unwatched, ms | Watched, ms | Cost | Over the rounds | Updates a second |")

@@ -29,7 +29,7 @@ from nbdl.notebook.runs import Runs
 INTERVAL = 0.2
 """Seconds between samples and between messages. Jupyter's server drops messages that come much faster."""
 
-TIME_SHARE = 0.035
+TIME_SHARE = 0.02
 """Steps so large that sampling them would take more of the time than this are sampled less often."""
 
 HEAD_START = 0.03
