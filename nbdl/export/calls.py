@@ -77,6 +77,8 @@ class Calls(State):
             self.now.calls.add(callee.dotted)
             return (self._library if known else self._foreign)(callee.dotted, given)
         if callee.function is not None:
+            if callee.function.decorators & {"cache", "lru_cache"}:
+                self.change([callee], functions_too=True)
             return self.follow(callee.function, given)
         if callee.traits & Trait.CLASS:
             return self._instantiate(callee, given)
@@ -187,6 +189,8 @@ class Calls(State):
             changed = reachable(given.positional[0] if given.positional else things)
             self.read_gradients(changed)
             self.change(changed)
+        for owner in given.positional[0] if name == "setattr" and given.positional else ():
+            owner.parts |= things - {owner}
         self.change(reachable(given.named.get("out", NOTHING)))
         if name in libraries.ITERATES:
             taken = self.items(things)
@@ -283,7 +287,7 @@ class Calls(State):
         quiet = changes or name in libraries.CHANGES_QUIETLY or name.endswith("_")
         if foreign and (not quiet or (name == "train" and not given.ignored)):
             return self._foreign(name, given, receivers)
-        if name in ("step", "fit") and having(receivers, libraries.TRAINABLE):
+        if name in ("step", "fit", "forward_backward") and having(receivers, libraries.TRAINABLE):
             self.did(Effect.TRAINS)
         self.read_gradients(within)
         # A scaler's `step(optimizer)` and a generator's `shuffle(items)` change their argument too.
@@ -294,6 +298,6 @@ class Calls(State):
         if name.startswith(("register_", "add_")):
             for thing in receivers:
                 thing.parts |= things
-        elif not quiet:
-            self.hand_over(things)
+        elif not quiet:  # The method may be one that was added to the class later.
+            self.hand_over(things | {thing for thing in receivers if thing.classes})
         return receivers | self.one(sources={*receivers, *things})

@@ -6,12 +6,14 @@ import ast
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from nbdl.export.cells import Cell
 from nbdl.export.flow import Flow
 from nbdl.export.text import DEFINITIONS, DROPPED, Code, bound_names, in_scope
 from nbdl.export.things import all_displays
 
 
-def without_displays(codes: list[Code]) -> list[Code]:
+def without_displays(codes: list[Code]) -> tuple[list[Code], set[tuple[Cell, int]]]:
+    """With the places of the statements that a display depended on."""
     flow = Flow(codes)
     flow.follow_the_rest()
     finder = _Finder(flow, [code for code in codes if not code.cell.forced])
@@ -25,7 +27,10 @@ def without_displays(codes: list[Code]) -> list[Code]:
                     code.replace(name, "print")
                 case ast.Expr(ast.Call(ast.Name(called))) if called == DROPPED:
                     code.replace(node, "pass")
-    return [code.edited() for code in codes]
+    watched = {each for each in flow.statements if finder.has_display(each.node)}
+    for each in reversed(flow.statements):
+        watched |= flow.facts[each].needs if each in watched else set()
+    return [code.edited() for code in codes], {(each.cell, each.line) for each in watched}
 
 
 def _blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
@@ -53,13 +58,13 @@ class _Finder:
         before = -1
         while before < len(self._gone):
             before = len(self._gone)
-            needed = self._needed(everything)
+            needed = self._everywhere = self._needed(everything)
             for code in codes:
                 for node in code.tree.body:
                     self._visit(node, needed, set(), top=True)
 
     def _needed(self, nodes: Sequence[ast.AST]) -> Counter[str]:
-        """How often each name is used by what stays."""
+        """How often each name, and each `.attribute`, is used by what stays."""
         count, waiting = Counter[str](), list(nodes)
         while waiting:
             node = waiting.pop()
@@ -72,8 +77,13 @@ class _Finder:
             else:
                 if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                     count[node.target.id] += 1
+                elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+                    count[f".{node.attr}"] += 1
                 waiting += ast.iter_child_nodes(node)
         return count
+
+    def has_display(self, node: ast.stmt) -> bool:
+        return any(each in self._gone for each in ast.walk(node))
 
     def _is_display(self, node: ast.expr) -> bool:
         things = frozenset(self._flow.values.get(node, ()))
@@ -125,6 +135,10 @@ class _Finder:
             case ast.Assign(targets, value) if unused and all(map(_only_names, targets)):
                 # What was computed only to be shown goes too. At the top level, selection sees to that.
                 if self._is_display(value) or (not top and names <= mentioned and not self._remains(value)):
+                    self._gone[node] = self._remains(value)
+            case ast.Assign(targets, value) if unused and self._is_display(value):  # `self.ax = plt.gca()`
+                stored = [x for target in targets for x in ast.walk(target) if isinstance(x, ast.Attribute)]
+                if stored and not any(self._everywhere[f".{each.attr}"] for each in stored):
                     self._gone[node] = self._remains(value)
             case ast.Import() | ast.ImportFrom() if unused and not top and names <= mentioned:
                 self._gone[node] = []

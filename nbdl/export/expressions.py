@@ -173,7 +173,10 @@ class Expressions(Calls):
             *zip(spec.kwonlyargs, spec.kw_defaults, strict=True),
         ]
         defaults = {each.arg: self.value(default) for each, default in pairs if default is not None}
-        decorators = {ast.unparse(each).rpartition(".")[2] for each in getattr(node, "decorator_list", ())}
+        decorators = {
+            ast.unparse(each).partition("(")[0].rpartition(".")[2]
+            for each in getattr(node, "decorator_list", ())
+        }
         outer = self.frame.outer if self.frame and self.frame.is_class else self.frame
         function = Function(node, self.code, outer, defaults, decorators)
         self.functions.append(function)
@@ -202,6 +205,7 @@ class Expressions(Calls):
         owners -= having(owners, Trait.DISPLAY)
         holders = having(owners, Trait.CONTAINER) | {owner for owner in owners if owner.classes}
         self.change(holders | reachable(owners - holders))
+        self.change((owner for owner in owners if owner.function and attribute), functions_too=True)
         for owner in owners:
             if owner.dotted and all(each.dotted for each in owners):
                 self.now.calls.add(owner.dotted)

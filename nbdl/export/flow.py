@@ -10,7 +10,18 @@ from nbdl.export.calls import Arguments, ancestry, methods
 from nbdl.export.expressions import Expressions
 from nbdl.export.state import Snapshot
 from nbdl.export.text import Code, Statement, bound_name, bound_names, globals_within, own_nodes
-from nbdl.export.things import NOTHING, Binding, Effect, Frame, Function, Things, Trait, having, reachable
+from nbdl.export.things import (
+    NOTHING,
+    Binding,
+    Effect,
+    Facts,
+    Frame,
+    Function,
+    Things,
+    Trait,
+    having,
+    reachable,
+)
 
 _MOST_CALLS = 3000
 """That are followed for one statement. Beyond that, a call is taken to do everything."""
@@ -39,7 +50,8 @@ class Flow(Expressions):
             self.now.follows.discard(statement)
 
     def follow_the_rest(self) -> None:
-        """The functions that nothing was seen to call. This spoils the facts, and completes the values."""
+        """The functions that nothing was seen to call, to complete the values."""
+        self.now = Facts()
         for function in list(self.functions):
             if function.node not in self.followed:
                 self._calls = 0

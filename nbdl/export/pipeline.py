@@ -39,8 +39,9 @@ class Draft:
         codes = [self._translate(cell) for cell in cells if not cell.tags & SKIP]
         codes = _with_modules(self.widgets.rewrite(_with_loose_comments(codes)))
         self._whole = codes
-        self.flow = Flow(without_displays(codes))
-        self.chosen: Selection = select(self.flow)
+        codes, watched = without_displays(codes)
+        self.flow = Flow(codes)
+        self.chosen: Selection = select(self.flow, watched)
 
     def _translate(self, cell: Cell) -> Code:
         try:
@@ -60,7 +61,7 @@ class Draft:
         notes += self.chosen.notes
         draws = [each for each in self.chosen.kept if each in self.chosen.for_randomness]
         for cell, (first, *_) in itertools.groupby(draws, lambda each: each.cell):
-            message = "kept only because it draws random numbers; a `manual_seed` after it would let it go"
+            message = "kept only because it draws random numbers; seeding again after it would let it go"
             notes.append(Note(message, cell, first.line))
         for code in self._whole:
             for node in ast.walk(code.tree):

@@ -7,14 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nbdl.export import libraries
-from nbdl.export.cells import INTERRUPTED, ExportError, Note
+from nbdl.export.cells import INTERRUPTED, Cell, ExportError, Note
 from nbdl.export.flow import Flow
 from nbdl.export.review import review
-from nbdl.export.text import (
-    Statement,
-    own_nodes,
-)
-from nbdl.export.things import Effect, Trait, having
+from nbdl.export.state import BUILTINS
+from nbdl.export.text import SCOPES, Statement, globals_within, in_scope, own_nodes
+from nbdl.export.things import Effect, Trait, having, reachable
 
 
 @dataclass
@@ -30,7 +28,8 @@ class Selection:
 
 
 class _Selector:
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, watched: set[tuple[Cell, int]]) -> None:
+        self._watched = watched
         self.flow, self.facts, self.notes = flow, flow.facts, list[Note]()
         self.shown = {each for each in flow.statements if self._shows_a_result(each)}
 
@@ -97,7 +96,7 @@ class _Selector:
         # Training that nothing reports on was abandoned if later training is reported on.
         needed = self.closure(roots, randomness=False)
         last = max((i for i, each in enumerate(trains) if each in needed), default=0)
-        roots.update(trains[last:])
+        roots.update(trains[last:], filter(self._is_still_watched, trains))
         needed = self.closure(roots, randomness=False)
         for each in trains:
             if each not in needed:
@@ -112,6 +111,11 @@ class _Selector:
         if not trains and roots:
             self.notes.append(Note("no training was found, so the script keeps all that prints or saves"))
         return roots
+
+    def _is_still_watched(self, training: Statement) -> bool:
+        models = having(self.facts[training].changes, Trait.MODEL)
+        alive = reachable({thing for each in self.flow.variables.values() for thing in each.things})
+        return (training.cell, training.line) in self._watched and bool(not models or models & alive)
 
     def _downstream(self, sources: Iterable[Statement | None]) -> set[Statement]:
         found = {each for each in sources if each is not None}
@@ -146,6 +150,8 @@ class _Selector:
             free = facts.needs <= core and not facts.undefined and not facts.follows
             if free and (facts.effects == Effect.PRINTS or checks):
                 core.add(each)
+        while unseen := self._unseen_uses(core) - core:
+            core |= self.closure(unseen, randomness=False)
         kept = self.closure(core)
         kept |= self.closure(self._last_seeds(kept))
         if not any(not isinstance(each.node, ast.Import | ast.ImportFrom) for each in roots):
@@ -170,6 +176,20 @@ class _Selector:
         self.notes += review(self.flow, kept, failing, {each.cell for each in roots})
         ordered = [each for each in self.flow.statements if each in kept]
         return Selection(ordered, self.shown, draws - failing, failing, self.notes)
+
+    def _unseen_uses(self, kept: set[Statement]) -> set[Statement]:
+        """What defines the globals of a function that may be called in a way that was not followed."""
+        scopes = [node for each in kept for node in in_scope(each.node) if isinstance(node, SCOPES)]
+        names = (
+            set()
+            .union(*map(globals_within, scopes))
+            .difference(BUILTINS, *(self.facts[x].binds for x in kept))
+        )
+        return {
+            binder
+            for name in names & self.flow.variables.keys()
+            for binder in self.flow.variables[name].binders
+        }
 
     def _last_seeds(self, kept: set[Statement]) -> Iterable[Statement]:
         """In case something draws from a generator unseen."""
@@ -197,5 +217,6 @@ def _measures(statement: Statement) -> bool:
     return False
 
 
-def select(flow: Flow) -> Selection:
-    return _Selector(flow).select()
+def select(flow: Flow, watched: set[tuple[Cell, int]]) -> Selection:
+    """`watched` has the places of the statements that the notebook's plots depended on."""
+    return _Selector(flow, watched).select()

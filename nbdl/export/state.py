@@ -158,9 +158,13 @@ class State:
 
     # ---- changes
 
-    def change(self, things: Iterable[Thing]) -> None:
+    def change(self, things: Iterable[Thing], functions_too: bool = False) -> None:
         for thing in things:
-            if not thing.dotted and thing.traits is not Trait.DISPLAY and thing.function is None:
+            if (
+                not thing.dotted
+                and thing.traits is not Trait.DISPLAY
+                and (functions_too or not thing.function)
+            ):
                 if thing.writer is not None:
                     self.now.needs.add(thing.writer)
                 thing.writer = self.statement

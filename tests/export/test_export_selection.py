@@ -87,6 +87,19 @@ CHANGES = {
     ],
     "gradient first": ["((model(x) - y) ** 2).mean().backward()", "optimizer.step()"],
     "pylab": ["from pylab import *", "scale = zeros(2)\nscale[0] = 3\nplot(scale)", "x = x * scale[0]"],
+    "function's attribute": ["def f(): return f.k", "f.k = 3", "x = x * f()"],
+    "cache": [
+        "import functools\n@functools.cache\ndef r(): return torch.rand(1)",
+        "r()",
+        "torch.manual_seed(1)",
+        "x = x * r()",
+    ],
+    "added method": ["class A: pass", "def g(s): x.mul_(K)\nsetattr(A, 'g', g)", "K = 4", "A().g()"],
+    "kept figure": [
+        PLT,
+        "class T:\n    def __init__(s):\n        s.fig, s.ax = plt.subplots()\n        s.ax.plot(x.add_(1))",
+        "T()",
+    ],
     "plotted draw": [PLT, "plt.hist(torch.randn(5).numpy())"],
     "plotting function": [PLT, "def show():\n    model.eval()\n    plt.plot(model(x).detach())", "show()"],
 }
@@ -128,6 +141,14 @@ def test_dead_ends_go(tmp_path):
     assert not [
         word for word in ("json", "spread", "Abandoned", "old", "9.0", "attempt", "display") if word in text
     ]
+
+
+def test_training_that_is_only_plotted_stays():
+    first = (MODEL + TRAIN).replace("model", "first")
+    assert (
+        "first(x)"
+        in export(SETUP, PLT, first, "plt.plot(loss)", "torch.manual_seed(1)", MODEL, TRAIN, REPORT).text
+    )
 
 
 def test_a_model_that_only_moves_the_generator_stays_and_says_why():
