@@ -10,9 +10,10 @@ from nbdl.base.errors import warn
 from nbdl.base.sites import RawSite
 from nbdl.diagnose import checks
 from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.follower import Follower
 from nbdl.diagnose.notes import Notes
-from nbdl.diagnose.sampling import Follower, Sampler
 from nbdl.diagnose.trace import Trace
+from nbdl.diagnose.window import Window
 
 FIRST_STEPS = 3
 """Traced in a row, wherever a new loop starts."""
@@ -99,7 +100,7 @@ class Doctor(Follower):
         self._run("on_optimizer")
         self._run("on_update")
 
-    def on_window(self, window: Sampler) -> None:
+    def on_window(self, window: Window) -> None:
         self.hurried = False
         self._run("on_window", window)
 

@@ -1,14 +1,9 @@
-"""Cutting the stream of ops into steps, and tracing those that somebody wants.
-
-The journal always covers the last few steps, the *window*, with a copy of what they have overwritten. So a
-NaN can be followed back to its birth after the optimizer has spread it, and no step has to test its values.
-"""
+"""Cutting the stream of ops into steps, and tracing those that somebody wants."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -21,13 +16,13 @@ from nbdl.base.context import Context, local
 from nbdl.base.errors import warn
 from nbdl.base.sites import RawSite, here
 from nbdl.core.node import tick
-from nbdl.diagnose.entries import Note, Use
-from nbdl.diagnose.journal import Journal, Key, key_of, parameters_of
+from nbdl.diagnose.entries import Note
+from nbdl.diagnose.follower import Follower
+from nbdl.diagnose.journal import Key, key_of, parameters_of
 from nbdl.diagnose.measures import is_finite
 from nbdl.diagnose.reading import read
-from nbdl.diagnose.replaying import run_program
 from nbdl.diagnose.shadows import Shadows, Undo
-from nbdl.diagnose.trace import Datum, Trace
+from nbdl.diagnose.window import Window
 
 MOST_STEPS = 256
 STEPS_PER_WAIT = 32
@@ -46,44 +41,10 @@ PATIENCE = 0.25
 MOST_SITES = 1024
 
 
-class Follower:
-    """What the sampler tells of one thread's steps. Every method but `on_trace` has to be quick."""
-
-    hurried = False
-    """Set to have the window end with this step."""
-
-    def wants_trace(self, novel: bool) -> bool:
-        """Asked before each step. It is `novel` if it starts on a line that has not been seen."""
-        return False
-
-    def on_trace(self, trace: Trace) -> None:
-        """The trace is valid until this returns."""
-
-    def on_loss(self, site: RawSite | None, loss: float) -> None:
-        pass
-
-    def on_step(self) -> None:
-        """Called after each step, traced or not, when no recorded op is waiting."""
-
-    def on_window(self, window: Sampler) -> None:
-        """Called before the window's steps are forgotten."""
-
-    def on_pass(self, plan: Any) -> None:
-        """Called before each backward pass."""
-
-    def on_optimizer(self) -> None:
-        """Called at the first step of an optimizer."""
-
-    def on_repeat(self, module: Any, site: RawSite | None, result: Any) -> None:
-        """A module has been called from this line again, with gradients on and no backward pass between."""
-
-
-class Sampler(Journal):
+class Sampler(Window):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.followers: list[Follower] = []
-        self.steps: list[list[Any]] = []
-        """The window's finished steps."""
         self._baseline = 0
         self._wanting: list[Follower] = []
         self._follows = self._novel = self._updating = self._calling = False
@@ -103,17 +64,6 @@ class Sampler(Journal):
         """By line and mode: the site, `_count` at its last call, and its calls since that changed."""
         self._seen: dict[Key, RawSite | None] = {}
         self._optimizers: dict[int, Any] = {}
-        self._leaves: list[Any] = []
-        """Kept alive for calls that skip their Python, and so call no module."""
-        self._models: dict[int, Any] = {}
-        """Those called in the window. Scopes hold them weakly, and a trace may outlast their variable."""
-        self.is_large = False
-        """Whether steps write more than is worth copying. Then each is a window."""
-        self.failure: BaseException | None = None
-        self.may_wait = True
-        """Whether the window that is ending may look at values on a GPU."""
-        self.unstepped = self.alarmed = False
-        """Of the window that is ending: no step has used its last gradients; they are not finite."""
 
     # ---- where steps end
 
@@ -168,10 +118,6 @@ class Sampler(Journal):
             self._see(site)
         if self._novel and not self._updating and len(self.edits) < MOST_SITES:
             self.edits[id(parameter)] = site
-
-    def _pending(self) -> bool:
-        recorder = self.context.recorder
-        return recorder is not None and bool(recorder._forms)
 
     def differentiating(self, plan: Any, outputs: Any, site: RawSite | None, adds: bool) -> None:
         super().differentiating(plan, outputs, site, adds)
@@ -309,42 +255,6 @@ class Sampler(Journal):
         self.steps, self._baseline, self._began, self._models = [], 0, tick(), {}
         self.failure, self.unstepped, self.alarmed = None, False, False
 
-    def traces(self, last: int) -> Iterator[Trace]:
-        """Of the window's last steps. Each is valid until the next is asked for."""
-        shadows = Shadows(self.undo)
-        for position, entries in enumerate(self.steps):
-            wanted = position >= len(self.steps) - last
-            if not wanted and run_program(entries, shadows):
-                continue
-            trace = read(entries, self.passes, shadows, careful=wanted)
-            try:
-                if wanted:
-                    yield trace
-                trace.evaluate()
-            finally:
-                trace.release()
-
-    def datum_of(self, value: Any) -> Iterator[Datum]:
-        """The value, if the running step computed it. It is valid inside the loop over this."""
-        cell = self._cell(value)
-        if cell.__class__ is int and not self._pending():
-            shadows = Shadows(self.undo)
-            for entries in self.steps:
-                if not run_program(entries, shadows):
-                    earlier = read(entries, self.passes, shadows)
-                    earlier.evaluate()
-                    earlier.release()
-            trace = read(self.entries, self.passes, shadows)
-            assert trace.latest is not None
-            yield trace.latest(cell)
-            trace.release()
-
-    def leaves(self) -> list[Any]:
-        """Those of the window's backward passes that are still alive."""
-        passes = [*self._fresh.values()] or [*self.passes.values()]
-        found = (each.tensor() for began in passes for each in began.owners if isinstance(each, Use))
-        return list(dict.fromkeys(each for each in found if each is not None))
-
     def begin(self) -> None:
         """Start afresh, as a notebook's cell does."""
         self._calls, self._seen, self._inner, self._boundary = {}, {}, set(), None
@@ -362,20 +272,6 @@ class Sampler(Journal):
                 self.undo, self.is_large, self._leaves = Undo(), False, []
 
     # ---- telling the followers
-
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """What runs inside is not the program's."""
-        context = self.context
-        state = context.journal, context.recorder, context.scope, context.later
-        try:
-            context.journal = context.recorder = context.scope = None
-            with np.errstate(all="ignore"):
-                yield
-        except Exception as failure:
-            warn(f"nbdl could not trace a step: {failure!r}", RuntimeWarning)
-        finally:
-            context.journal, context.recorder, context.scope, context.later = state
 
     def _ask(self, follower: Follower) -> bool:
         try:

@@ -16,12 +16,14 @@ from nbdl.base import events
 from nbdl.base.context import local
 from nbdl.base.sites import Cell, RawSite, here
 from nbdl.diagnose import sampling
+from nbdl.diagnose.follower import Follower
 from nbdl.diagnose.journal import key_of
-from nbdl.diagnose.sampling import Follower, Sampler
+from nbdl.diagnose.sampling import Sampler
 from nbdl.diagnose.snapshot import steps
 from nbdl.diagnose.snapshot.kernels import Programs
 from nbdl.diagnose.snapshot.recovering import Ancestry
 from nbdl.diagnose.trace import Trace
+from nbdl.diagnose.window import Window
 from nbdl.notebook.protocol import VERSION, Message
 from nbdl.notebook.run import Run
 from nbdl.notebook.runs import Runs
@@ -189,7 +191,7 @@ class Feed(Follower):
                 if run is not None and run.snapshot is None:
                     self._runs.sampled(run, steps.of_plan(plan, run.passes + 1, self._variables()))
 
-    def on_window(self, window: Sampler) -> None:
+    def on_window(self, window: Window) -> None:
         self._older, self._passes = {}, 0
         if window.steps and (programs := Programs(window.steps[-1])):
             for site in programs.sites:
@@ -207,7 +209,7 @@ class Feed(Follower):
         elif spoilt is not None:
             self._find_birth(spoilt, window)
 
-    def _find_birth(self, run: Run, window: Sampler) -> None:
+    def _find_birth(self, run: Run, window: Window) -> None:
         """The NaN in a loss was born in that step, or in the backward pass of the one before."""
         run.searches -= 1
         count = min(2, len(window.steps))

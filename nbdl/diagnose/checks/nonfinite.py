@@ -12,8 +12,8 @@ from nbdl.diagnose.checks.check import Check, finding, forward, optimizers
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import parameters_of
 from nbdl.diagnose.measures import are_finite, has_nan
-from nbdl.diagnose.sampling import Sampler
 from nbdl.diagnose.trace import Trace
+from nbdl.diagnose.window import Window
 
 MOST_SEARCHES = 4
 MOST_ELEMENTS = 1 << 22
@@ -55,7 +55,7 @@ class NonFinite(Check):
                         yield found
                     return
 
-    def on_window(self, window: Sampler) -> Iterator[Finding]:
+    def on_window(self, window: Window) -> Iterator[Finding]:
         loss, self._loss, self.urgent = self._loss, None, False
         if self._searches >= MOST_SEARCHES or not (any(window.steps) or loss):
             return
@@ -77,7 +77,7 @@ class NonFinite(Check):
                 if last and (found := births.from_value(last[-1], "the op that failed", None)):
                     yield found
 
-    def _search(self, window: Sampler, stepping: bool) -> Finding | None:
+    def _search(self, window: Window, stepping: bool) -> Finding | None:
         for last in dict.fromkeys((min(2, len(window.steps)), len(window.steps))):
             for trace in window.traces(last):
                 causes = list(births.births(trace, stepping))

@@ -17,13 +17,13 @@ from nbdl.core.plan import Plan, in_order
 from nbdl.diagnose.entries import Taped
 from nbdl.diagnose.journal import key_of
 from nbdl.diagnose.reading import read
-from nbdl.diagnose.sampling import Sampler
 from nbdl.diagnose.shadows import Shadows
 from nbdl.diagnose.snapshot import choosing
 from nbdl.diagnose.snapshot.building import Built
 from nbdl.diagnose.snapshot.recovering import Ancestry, array_of, failing_call, message_of
 from nbdl.diagnose.snapshot.taking import Snapshot, take
 from nbdl.diagnose.trace import Call, Pass, Trace
+from nbdl.diagnose.window import Window
 from nbdl.nn import Parameter
 
 MOST_REPLAYED = 8
@@ -80,7 +80,7 @@ def of_plan(plan: Plan, step: int, variables: Variables) -> Snapshot:
     return take(Built(ancestry.calls, root, variables), step, gradients.get if seen else None)
 
 
-def last_of(window: Sampler) -> Iterator[Trace]:
+def last_of(window: Window) -> Iterator[Trace]:
     """The step that an error has just ended. Its values are left out if they would keep the user waiting."""
     # Compiled steps run again quickly, and only doing so shows which of their ops failed.
     if len(window.steps) <= MOST_REPLAYED or any(isinstance(each, Taped) for each in window.steps[-1]):
