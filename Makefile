@@ -18,7 +18,7 @@ lab: $(VENV)/installed
 
 test: $(VENV)/installed-dev $(VENV)/installed
 	@$(BIN)/python -m tests.browser.chromium
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: $(VENV)/installed-dev extension/node_modules/.package-lock.json
 	$(BIN)/ruff check .
