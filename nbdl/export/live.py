@@ -28,7 +28,7 @@ def export_runs(
     A notebook that is not fresh was saved some time ago, so a cell that it lacks may be a new one.
     """
     shown = notebook.cells if notebook else []
-    places = {run: _place_of(run, shown) for run in runs}
+    places = _places(runs, shown)
     keys = {run: place or run.id or run.source for run, place in places.items()}
     latest = {key: run for run, key in keys.items()}
     gone = {run for run in runs if places[run] is None and (notebook_is_fresh or run.id in deleted)}
@@ -77,12 +77,16 @@ def trains(runs: Sequence[Cell]) -> bool:
     return any(facts.effects & Effect.TRAINS for facts in flow.facts.values())
 
 
-def _place_of(run: Cell, shown: Sequence[Cell]) -> Cell | None:
-    same_id = (cell for cell in shown if run.id is not None and cell.id == run.id)
-    same_text = (
-        cell for cell in shown if not (run.id and cell.id) and cell.source.strip() == run.source.strip()
-    )
-    return next(itertools.chain(same_id, same_text), None)
+def _places(runs: Sequence[Cell], shown: Sequence[Cell]) -> dict[Cell, Cell | None]:
+    """The cell that each run was of. Without ids, cells of equal text are taken to have run in turn."""
+    places, seen = dict[Cell, Cell | None](), Counter[str]()
+    for run in runs:
+        text = run.source.strip()
+        alike = [cell for cell in shown if run.id is not None and cell.id == run.id]
+        alike = alike or [cell for cell in shown if not (run.id and cell.id) and cell.source.strip() == text]
+        places[run] = alike[seen[text] % len(alike)] if alike else None
+        seen[text] += 1
+    return places
 
 
 def _is_import(statement: Statement) -> bool:

@@ -92,8 +92,13 @@ def export(
             raise error(
                 ValueError, f"onnx.export: dynamic_axes names {name!r}, which is not in {inputs + outputs}"
             )
-        graph, axes, dimensions = _graph(subject, axes)
-        if verify and not _agrees(subject, graph, subject.shapes):
+        graph, axes, dimensions = _graph(subject, axes, dynamic_axes is None and dynamic_shapes is None)
+        verdict = not verify or _agrees(subject, graph, subject.shapes)
+        if verdict is None:
+            warn(
+                "onnx.export: nothing was verified, since onnxruntime lacks a kernel for this model's dtypes"
+            )
+        elif not verdict:
             raise error(
                 RuntimeError, "onnx.export: onnxruntime does not give the model's results for the example"
             )
@@ -152,26 +157,31 @@ def _in_mode(subject: Subject, mode: TrainingMode) -> Iterator[None]:
             module.training = training
 
 
-def _graph(subject: Subject, wanted: Axes) -> tuple[Graph, Axes, Sequence[Dimensions]]:
+def _graph(subject: Subject, wanted: Axes, is_default: bool) -> tuple[Graph, Axes, Sequence[Dimensions]]:
     *earlier, last = attempts(wanted)
-    for axes in (*earlier, last):
+    for axes in earlier:
         try:
-            if not axes:
-                graph = subject.trace(subject.shapes)
-                return graph, axes, [wire.shape or () for wire in graph.outputs]
-            graph, dimensions = Probes(subject, axes).merged(
-                lambda graph, shapes: _agrees(subject, graph, shapes)
-            )
-            return graph, axes, dimensions
-        except Exception:
-            if axes is last:
-                raise
+            return _graph_with(subject, axes)
+        except ImportError:
+            raise
+        except Exception as failure:
             subject.forget()
-    raise AssertionError
+            if is_default:
+                reason = str(failure).removeprefix("onnx.export: ").partition("\n  fix: ")[0]
+                warn(f"onnx.export: the batch is fixed, as `dynamic_axes={{}}` asks. With others: {reason}")
+    return _graph_with(subject, last)
+
+
+def _graph_with(subject: Subject, axes: Axes) -> tuple[Graph, Axes, Sequence[Dimensions]]:
+    if not axes:
+        graph = subject.trace(subject.shapes)
+        return graph, axes, [wire.shape or () for wire in graph.outputs]
+    graph, dimensions = Probes(subject, axes).merged(lambda graph, shapes: _agrees(subject, graph, shapes))
+    return graph, axes, dimensions
 
 
 def _agrees(subject: Subject, graph: Graph, shapes: Shapes) -> bool | None:
-    """None where that cannot be told: for random results, or inputs much larger than the example."""
+    """None where that cannot be told: for inputs much larger than the example, or for want of a kernel."""
     if sum(map(prod, shapes)) > max(4 * sum(map(prod, subject.shapes)), 2**16):
         return None
     given = {f"input_{i}": [None] * len(shape) for i, shape in enumerate(shapes)}

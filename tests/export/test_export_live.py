@@ -97,6 +97,12 @@ def test_warnings_say_where_run_all_would_differ():
     assert "cell 2, line 1: this has not run" in skipped
 
 
+def test_equal_cells_without_ids_are_told_apart():
+    cells = [SETUP, MODEL, TRAIN, TRAIN, REPORT]
+    runs = [Cell(clean(source), "cell") for source in cells]
+    assert export_runs(runs, (), notebook_from(document(*cells)), "train.py").notes == []
+
+
 def test_saved_prompts_that_are_out_of_order_are_pointed_out():
     cells = [
         (source, {"execution_count": n}) for source, n in zip((SETUP, MODEL, TRAIN), (1, 5, 3), strict=True)

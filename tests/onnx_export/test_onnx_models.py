@@ -131,7 +131,8 @@ def test_what_holds_for_one_batch_only_is_refused_or_fixed(function):
         NotImplementedError, match=f"(?s)line {function.__code__.co_firstlineno}.*dynamic_axes"
     ):
         export(function, x, dynamic_axes={"x": [0]})
-    session = session_for(export(function, x))
+    with pytest.warns(UserWarning, match="the batch is fixed"):
+        session = session_for(export(function, x))
     assert session.get_inputs()[0].shape == [4, 3]
     check(session, function, [x])
 

@@ -102,6 +102,7 @@ OTHERWISE = ("x(0, ", "pack_padded", "Fractional", "AdaptiveLogSoftmax", "CTCLos
 """Empty, random, or in need of their inputs' values."""
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("source", "arguments"),
     [case for case in LAYERS if not any(part in str(case) for part in OTHERWISE)]
