@@ -20,7 +20,7 @@ def review(flow: Flow, kept: set[Statement], failing: set[Statement], important:
             message = "the script needs the result of a magic or a widget that has no translation"
             raise problem(each.cell, each.line, message, "compute it in Python, or tag the cell nbdl-skip")
     notes = list(_undefined_names(flow, kept - failing, important))
-    errors = {}
+    errors: dict[Cell, Note] = {}
     for each in sorted(flow.statements, key=lambda each: each in kept):
         if each.cell.error and (note := _about_error(flow, each, each in kept)):
             errors[each.cell] = note if each in kept else errors.get(each.cell, note)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from nbdl.onnx._elementwise import BOOL, Rule
-from nbdl.onnx._graph import Graph, Wire, constant
+from nbdl.onnx._graph import Graph, Wire, constant, integers
 from nbdl.onnx._moves import shape_of
 from nbdl.ops.spec import FLOAT32, Shape
 from nbdl.ops.windows import Widths
@@ -98,6 +98,14 @@ def _with_alpha(kind: str) -> Rule:
     return rule
 
 
+def _resize(g: Graph, x: Wire, sizes: Shape, scales: Any, cubic: bool, aligned: bool) -> Wire:
+    unused = constant([], FLOAT32)
+    to = [constant([1, 1, *scales], FLOAT32)] if scales else [unused, integers([*shape_of(x)[:2], *sizes])]
+    places = "align_corners" if aligned else "half_pixel"
+    mode = "cubic" if cubic else "linear"
+    return g.move("Resize", x, unused, *to, mode=mode, coordinate_transformation_mode=places)
+
+
 def _dropout(g: Graph, x: Wire, p: Wire, key: Wire) -> Wire:
     if p.array is not None and p.array == 1:
         return g.add("Mul", x, constant(0, x.dtype))
@@ -117,5 +125,6 @@ RULES: dict[str, Rule] = {
     "sigmoid": lambda g, x: g.add("Sigmoid", x),
     "leaky_relu": _with_alpha("LeakyRelu"),
     "elu": _with_alpha("Elu"),
+    "resize": _resize,
     "dropout": _dropout,
 }

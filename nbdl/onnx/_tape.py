@@ -12,14 +12,24 @@ from nbdl import core, linalg
 from nbdl.base.context import Place, local
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, own_files
+from nbdl.core import Tensor
 from nbdl.core.deferred import unrecorded
-from nbdl.core.dispatch import compute
+from nbdl.core.dispatch import apply, compute
 from nbdl.core.values import Form, Value
 from nbdl.nn import functional
-from nbdl.ops import Op, move
+from nbdl.ops import Kind, Op, move
+from nbdl.ops.spec import Shape, dense
 
 UNKNOWN = "its values are not known while a model is exported to ONNX"
 _PUBLIC = {*vars(core)["__all__"], *vars(functional)["__all__"], *linalg.__all__}
+
+RESIZE = Op(
+    Kind.ROUTINE,  # so that it stays out of the table: only a tape holds it, and never runs it
+    "resize(x; sizes, scales, cubic, aligned)",
+    rule=lambda x, sizes, *_: dense((*x.shape[:2], *sizes), x.dtype),
+    kernel=NotImplemented,
+)
+RESIZE.kind, RESIZE.is_routine = Kind.LIBRARY, False
 
 
 class Step(NamedTuple):
@@ -125,6 +135,14 @@ class Tape:
     def source(self, array: Any, make: Callable[[], Any], draws: bool) -> None:
         if draws:
             self.random[id(array)] = array, [*_called_functions(), ""][0]
+
+    def resize(self, x: Tensor, sizes: Shape, scales: Any, cubic: bool, aligned: bool) -> Tensor | None:
+        """For `interpolate`. None leaves it to its own ops."""
+        # The runtime multiplies by a scale in float32, which must round as Python has.
+        inexact = scales is not None and not aligned and any(scale * 64 % 1 for scale in scales)
+        if inexact or self._owners.get(x._data) not in self._variable:
+            return None
+        return apply(RESIZE, (x,), (sizes, None if aligned else scales, cubic, aligned))
 
     def can_slice_now(self, value: Value) -> bool:
         return False

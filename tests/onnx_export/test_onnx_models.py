@@ -85,6 +85,20 @@ def test_an_images_size_may_change():
         check(session, model, [nbdl.randn(shape)])
 
 
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize(("mode", "rank"), [("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3)])
+def test_resizing_takes_any_size(mode, rank, opset):
+    def function(x):
+        half = F.interpolate(x, scale_factor=0.5, mode=mode)
+        aligned = F.interpolate(x, scale_factor=2, mode=mode, align_corners=True)
+        return F.interpolate(half, x.shape[2:], mode=mode), aligned, F.interpolate(x, (3,) * rank, mode=mode)
+
+    example = nbdl.randn(1, 2, *[6] * rank)
+    session = session_for(export(function, example, dynamic_axes={"x": [0, 2]}, opset_version=opset))
+    for size in (2, 3, 15):
+        check(session, function, [nbdl.randn(2, 2, size, *example.shape[3:])])
+
+
 def in_place(x):
     out = nbdl.zeros(len(x), 5)
     out[:, 1:4] = x

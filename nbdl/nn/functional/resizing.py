@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbdl import core
+from nbdl.base.context import local
 from nbdl.base.errors import error, warn
 from nbdl.core import Tensor
 from nbdl.core.promotion import expect_kind
@@ -148,6 +149,14 @@ def interpolate(
         raise error(ValueError, "interpolate: recompute_scale_factor needs a scale_factor, and got a size")
     if mode == "area":
         return getattr(adaptive, f"adaptive_avg_pool{len(sizes)}d")(input, sizes)
+    # ONNX has an operator that takes any size, where the tables below hold for one.
+    resize = getattr(local.context.recorder, "resize", None)
+    if resize and mode in _RANKS and not antialias and dtype is core.float32:
+        scales = None if size is not None or recompute_scale_factor else tuple(factors)
+        if (
+            resized := resize(input, tuple(sizes), scales, mode == "bicubic", bool(align_corners))
+        ) is not None:
+            return resized
     # Positions are rounded as PyTorch rounds them, since that decides which neighbour is the nearest.
     real = np.float64 if dtype is core.float64 else np.float32
     out = input
