@@ -222,6 +222,11 @@ def test_any_damage_is_refused_or_harmless(data):
     assert graph.to_dot() and nbdl.Graph.from_json(graph.to_json())
 
 
+def test_a_long_array_s_norm_keeps_its_digits():
+    array, want = np.full(20_000_001, 0.1, np.float32), 0.1 * 20_000_001**0.5
+    assert [norm(array), Digest(array, 100).norm] == pytest.approx([want, want], rel=1e-4)
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
 @pytest.mark.parametrize("most", [100, 10_000])
 def test_statistics_are_exact_at_any_size_and_count_what_is_not_finite(scale, most):

@@ -1,4 +1,4 @@
-import { button, html, setText, svg, tool } from './dom';
+import { button, html, Memo, setText, svg, tool } from './dom';
 import {
   formatCount,
   formatNumber,
@@ -40,7 +40,7 @@ export class DetailsView {
   private readonly _when = html('span', 'nbdl-note');
   private _norms: { element: HTMLElement; node: number }[] = [];
   private _details: Details | null = null;
-  private _drawn: unknown[] = [];
+  private readonly _drawn = new Memo();
   private _asked: number | null = null;
   private _asking = false;
   private _run: Run | null = null;
@@ -62,7 +62,7 @@ export class DetailsView {
     }
     if (this._shown?.[0] !== tree || this._shown[1] !== target) {
       this._shown = [tree, target];
-      [this._details, this._asked, this._drawn] = [null, null, []];
+      [this._details, this._asked] = [null, null];
       this._build(run, tree, target);
     }
     const node = tree.outputOf(target);
@@ -178,11 +178,9 @@ export class DetailsView {
 
   private _drawSpreads(run: Run, tree: Tree, node: number): void {
     const details = this._details;
-    const state = [details, this._asking && !details];
-    if (state.every((each, i) => each === this._drawn[i])) {
+    if (!this._drawn.changed(this._shown, details, this._asking && !details)) {
       return;
     }
-    this._drawn = state;
     setText(this._when, details && run.passes > 1 ? `step ${formatCount(details.step)}` : '');
     const { nodes, failure } = tree.graph;
     const say = (text: string) => html('p', 'nbdl-note', text);

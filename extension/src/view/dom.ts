@@ -70,3 +70,14 @@ export function setText(element: Element, text: string): void {
     element.textContent = text;
   }
 }
+
+/** Remembers what something was last drawn from. Drawing takes time from training on the same cores. */
+export class Memo {
+  private _last: unknown[] = [];
+
+  changed(...state: unknown[]): boolean {
+    const same = state.length === this._last.length && state.every((each, i) => each === this._last[i]);
+    this._last = state;
+    return !same;
+  }
+}

@@ -1,4 +1,4 @@
-import { html } from './dom';
+import { html, Memo } from './dom';
 import { HeatMap } from './heatmap';
 import { Layer } from './protocol';
 import { Run } from './runs';
@@ -13,6 +13,7 @@ export class FlowView {
 
   private readonly _gradients: HeatMap;
   private readonly _ratios: HeatMap;
+  private readonly _shown = new Memo();
   private readonly _note = html('p', 'nbdl-waiting');
 
   constructor(choose: (layer: Layer, step: number | null) => void) {
@@ -37,7 +38,12 @@ export class FlowView {
     this.root = html('div', 'nbdl-flow', this._gradients.root, this._ratios.root, this._note);
   }
 
-  show(run: Run): void {
+  /** `width` is the view's, or 0 while the maps are out of sight. */
+  show(run: Run, width: number): void {
+    const palette = paletteOf(this.root);
+    if (!this._shown.changed(run, run.graph, run.latest, run.sample, run.step, palette, width)) {
+      return;
+    }
     const measured = run.samples.length > 0 && Boolean(run.graph?.layers.length);
     const updated = measured && run.samples.some(sample => sample.ratios.some(ratio => ratio !== null));
     this._gradients.root.hidden = !measured;
@@ -46,10 +52,9 @@ export class FlowView {
     this._note.textContent = measured
       ? "Update-to-weight ratios appear here once an optimizer's step follows the backward pass."
       : "Each layer's gradient appears here once backward() has run.";
-    const palette = paletteOf(this.root);
-    this._gradients.show(run, run.layerScale.decades, palette.sizes);
+    this._gradients.show(run, run.layerScale.decades, palette.sizes, width > 0);
     if (updated) {
-      this._ratios.show(run, RATIO_DECADES, palette.ratios);
+      this._ratios.show(run, RATIO_DECADES, palette.ratios, width > 0);
     }
   }
 }

@@ -1,4 +1,4 @@
-import { html, setText } from './dom';
+import { html, Memo, setText } from './dom';
 import { Drawing, Item } from './drawing';
 import { formatShortCount, plural } from './format';
 import { ExportFormat } from './host';
@@ -42,6 +42,7 @@ export class GraphView {
   private readonly _note = html('span', 'nbdl-note');
   private readonly _notices: Notices;
   private readonly _lights = new Map<Light, Target[]>();
+  private readonly _painted = new Memo();
   private _opened = new Map<string, boolean>();
   private _run: Run | null = null;
   private _tree: Tree | null = null;
@@ -122,8 +123,14 @@ export class GraphView {
     }
     const sizes = run.sample?.nodes ?? null;
     const ramp = paletteOf(this.root).sizes;
+    const changes = this._notices.changesOf(run);
+    if (
+      !this._painted.changed(drawing, run.sample, sizes, run.latest, ramp, run.trail, changes, this.kernels)
+    ) {
+      return;
+    }
     drawing.paint(sizes, run.scale, ramp);
-    annotate(drawing, run, this._notices.changesOf(run), this.kernels);
+    annotate(drawing, run, changes, this.kernels);
     this._notices.show(run, drawing);
     const keys = drawing.edges.map(({ element }) =>
       element.classList.contains('nbdl-cut')

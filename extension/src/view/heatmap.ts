@@ -87,7 +87,7 @@ export class HeatMap {
     });
   }
 
-  show(run: Run, decades: [number, number], ramp: Ramp): void {
+  show(run: Run, decades: [number, number], ramp: Ramp, visible: boolean): void {
     this._run = run;
     const layers = run.graph?.layers ?? [];
     if (layers !== this._layers) {
@@ -105,7 +105,7 @@ export class HeatMap {
       width: `${100 / run.samples.length}%`
     });
     this._read();
-    if (this._field.offsetWidth) {
+    if (visible) {
       this._legend.show(decades, ramp, this._paint(run.samples, decades, ramp));
     }
   }

@@ -83,7 +83,9 @@ export class LossView {
 
   /** A canvas does not follow the style sheet, so it has to be told that the theme changed. */
   restyle(): void {
-    this._plot?.redraw(true, true);
+    if (this._plot?.status) {
+      this._plot.redraw(true, true);
+    }
   }
 
   private _showSlider(run: Run): void {

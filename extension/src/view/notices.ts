@@ -1,4 +1,4 @@
-import { button, html, tool } from './dom';
+import { button, html, Memo, tool } from './dom';
 import { Drawing, Item } from './drawing';
 import { formatCount, plural } from './format';
 import { targetOf } from './marks';
@@ -12,7 +12,7 @@ const MOST_NAMES = 4;
 export class Notices {
   readonly root = html('div', 'nbdl-notices');
 
-  private _shown: unknown[] = [];
+  private readonly _shown = new Memo();
   private readonly _dismissed = new WeakSet<Run>();
 
   constructor(
@@ -28,11 +28,9 @@ export class Notices {
   show(run: Run, drawing: Drawing): void {
     const { tree } = drawing.outline;
     const changes = this.changesOf(run);
-    const state = [drawing, run.trail, changes];
-    if (state.every((each, i) => each === this._shown[i])) {
+    if (!this._shown.changed(drawing, run.trail, changes)) {
       return;
     }
-    this._shown = state;
     const { nodes, groups, failure } = tree.graph;
     const where = (node: number) => {
       const module = tree.around(nodes[node].group).find(group => groups[group].role === 'module');

@@ -1,5 +1,5 @@
 import { describe, DetailsView } from './details';
-import { html } from './dom';
+import { html, Memo } from './dom';
 import { explainEmptiness } from './empty';
 import { download } from './exporting';
 import { FlowView } from './flow';
@@ -37,9 +37,13 @@ export class View implements Inspector {
   private readonly _details: DetailsView;
   private readonly _pages = html('div', 'nbdl-pages', this._flow.root);
   private readonly _empty = html('div', 'nbdl-empty');
-  private readonly _observer = new ResizeObserver(() => this.show(this._runs));
+  private readonly _observer = new ResizeObserver(([entry]) => {
+    this._width = entry.contentRect.width;
+    this.restyle();
+  });
   private readonly _fetched = new WeakSet<Sample>();
-  private _explained: unknown[] = [];
+  private readonly _explained = new Memo();
+  private _width = 0;
   private _runs: Runs | null = null;
   private _run: Run | null = null;
   private _tree: Tree | null = null;
@@ -74,7 +78,6 @@ export class View implements Inspector {
     const run = runs?.shown ?? null;
     const fresh = run !== this._run;
     [this._runs, this._run] = [runs, run];
-    this._detectTheme();
     this._arrange();
     if (!runs || !run) {
       this._tree = null;
@@ -97,7 +100,7 @@ export class View implements Inspector {
       this._graph.light('lit', this._place ? (this._tree?.at(this._place) ?? []) : []);
       this._select(kept);
     }
-    this._flow.show(run);
+    this._flow.show(run, this._flow.root.hidden ? 0 : this._width);
     this._details.show(run, this._tree, this._selected);
     void this._fetchSample(run);
   }
@@ -114,6 +117,9 @@ export class View implements Inspector {
   }
 
   highlight(place: Place | null): void {
+    if (place?.cell === this._place?.cell && place?.line === this._place?.line) {
+      return;
+    }
     this._place = place;
     const targets = place ? (this._tree?.at(place) ?? []) : [];
     // A click on a node moves the cursor to its line, whose first node may be far away.
@@ -142,7 +148,7 @@ export class View implements Inspector {
   }
 
   async export(format: ExportFormat): Promise<void> {
-    this.show(this._runs);
+    this.restyle();
     if (!this._run || !this._graph.drawing) {
       throw new Error('There is no graph to export yet.');
     }
@@ -171,6 +177,7 @@ export class View implements Inspector {
   }
 
   restyle(): void {
+    this._detectTheme();
     this.show(this._runs);
     this._loss.restyle();
   }
@@ -204,9 +211,7 @@ export class View implements Inspector {
 
   private _arrange(): void {
     const run = this._run;
-    const wide = this.root.offsetWidth
-      ? this.root.offsetWidth >= WIDE
-      : this.root.classList.contains('nbdl-wide');
+    const wide = this._width ? this._width >= WIDE : this.root.classList.contains('nbdl-wide');
     const own: Record<string, boolean> = { graph: !wide, flow: Boolean(run?.latest) };
     const offered = [...this._tabs.entries]
       .filter(([id, { count }]) => (run ? (own[id] ?? true) : count > 0))
@@ -222,9 +227,7 @@ export class View implements Inspector {
     this.root.classList.toggle('nbdl-wide', wide && Boolean(run));
     this.root.dataset.tab = open ?? '';
 
-    const state = [this._runs === null, this._runs?.foreignVersion];
-    if (!run && state.some((each, i) => each !== this._explained[i])) {
-      this._explained = state;
+    if (!run && this._explained.changed(this._runs === null, this._runs?.foreignVersion)) {
       this._empty.replaceChildren(...explainEmptiness(this._runs));
     }
   }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nbdl.diagnose.graph import Statistics, number
 from nbdl.diagnose.measures import copy_of, on_gpu
 
 BINS = 32
+_ROW = 8192
 _SAFE_SQUARES = 1e-25, 1e30
 """Outside these a float32 sum of squares may have lost its terms, or overflowed."""
 
@@ -25,8 +27,14 @@ def _flat(array: Any) -> Any:
 
 
 def _squares(flat: Any) -> float:
-    # `dot` would wake BLAS's threads, which then spin on the cores of the compiled step.
-    return float(np.einsum("i,i", flat, flat))
+    # `dot` would wake BLAS's threads, which then spin on the cores of the compiled step. One float32 total
+    # would stop growing on a long array, so each row has its own.
+    whole = flat.size - flat.size % _ROW
+    rest = float(np.einsum("i,i", flat[whole:], flat[whole:]))
+    if not whole:
+        return rest
+    rows = flat[:whole].reshape(-1, _ROW)
+    return rest + float(np.einsum("ij,ij->i", rows, rows).sum(dtype=np.float64))
 
 
 def distance(a: Any, b: Any) -> float:
@@ -76,7 +84,16 @@ class Digest:
             )
         else:
             flat = _flat(array)
-            self._totals, self._elements = _totals(flat), flat[np.arange(most) * step % flat.size]
+            self._totals, self._elements = _totals(flat), flat[_spread(flat.size, step, most)]
+
+    @property
+    def norm(self) -> float:
+        found = self._totals
+        if found is None:
+            return norm(self._elements)
+        if found["nans"] or found["infinities"]:
+            return math.nan if found["nans"] else math.inf
+        return math.hypot(float(found["mean"] or 0), float(found["std"] or 0)) * math.sqrt(found["count"])
 
     def statistics(self) -> Statistics:
         flat = _flat(gpu.to_host(self._elements)).astype(np.float64)
@@ -92,6 +109,11 @@ class Digest:
             value = found[key]
             found[key] = None if value is None else number(float(value))
         return found
+
+
+@lru_cache(maxsize=64)
+def _spread(size: int, step: int, count: int) -> np.ndarray:
+    return np.sort(np.arange(count) * step % size)
 
 
 def _from_gpu(size: int, totals: Any) -> Statistics:

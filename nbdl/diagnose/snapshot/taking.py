@@ -53,7 +53,7 @@ def take(
         digests = [
             (digest(value), digest(gradient)) for value, gradient in zip(values, gradients, strict=True)
         ]
-        sizes = [None if gradient is None else norm(gradient) for gradient in gradients]
+        sizes = [None if gradient is None else gradient.norm for _, gradient in digests]
         measured = None
         if gradient_of is not None:
             layers = [_joint([sizes[i] for i in layer["parameters"]]) for layer in graph["layers"]]

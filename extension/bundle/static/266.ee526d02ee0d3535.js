@@ -1,4 +1,4 @@
-"use strict";(self.rspackChunknbdl=self.rspackChunknbdl||[]).push([[266],{757(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,'.uplot, .uplot *, .uplot *::before, .uplot *::after {box-sizing: border-box;}.uplot {font-family: system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, "Noto Sans", sans-serif, "Apple Color Emoji", "Segoe UI Emoji", "Segoe UI Symbol", "Noto Color Emoji";line-height: 1.5;width: min-content;}.u-title {text-align: center;font-size: 18px;font-weight: bold;}.u-wrap {position: relative;user-select: none;}.u-over, .u-under {position: absolute;}.u-under {overflow: hidden;}.uplot canvas {display: block;position: relative;width: 100%;height: 100%;}.u-axis {position: absolute;}.u-legend {font-size: 14px;margin: auto;text-align: center;}.u-inline {display: block;}.u-inline * {display: inline-block;}.u-inline tr {margin-right: 16px;}.u-legend th {font-weight: 600;}.u-legend th > * {vertical-align: middle;display: inline-block;}.u-legend .u-marker {width: 1em;height: 1em;margin-right: 4px;background-clip: padding-box !important;}.u-inline.u-live th::after {content: ":";vertical-align: middle;}.u-inline:not(.u-live) .u-value {display: none;}.u-series > * {padding: 4px;}.u-series th {cursor: pointer;}.u-legend .u-off > * {opacity: 0.3;}.u-select {background: rgba(0,0,0,0.07);position: absolute;pointer-events: none;}.u-cursor-x, .u-cursor-y {position: absolute;left: 0;top: 0;pointer-events: none;will-change: transform;}.u-hz .u-cursor-x, .u-vt .u-cursor-y {height: 100%;border-right: 1px dashed #607D8B;}.u-hz .u-cursor-y, .u-vt .u-cursor-x {width: 100%;border-bottom: 1px dashed #607D8B;}.u-cursor-pt {position: absolute;top: 0;left: 0;border-radius: 50%;border: 0 solid;pointer-events: none;will-change: transform;/*this has to be !important since we set inline "background" shorthand */background-clip: padding-box !important;}.u-axis.u-off, .u-select.u-off, .u-cursor-x.u-off, .u-cursor-y.u-off, .u-cursor-pt.u-off {display: none;}',""]),r.d(n,{},{A:t})},110(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`.jp-Dialog-content:has(.nbdl-export) {
+"use strict";(self.rspackChunknbdl=self.rspackChunknbdl||[]).push([[266],{757(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,'.uplot, .uplot *, .uplot *::before, .uplot *::after {box-sizing: border-box;}.uplot {font-family: system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, "Noto Sans", sans-serif, "Apple Color Emoji", "Segoe UI Emoji", "Segoe UI Symbol", "Noto Color Emoji";line-height: 1.5;width: min-content;}.u-title {text-align: center;font-size: 18px;font-weight: bold;}.u-wrap {position: relative;user-select: none;}.u-over, .u-under {position: absolute;}.u-under {overflow: hidden;}.uplot canvas {display: block;position: relative;width: 100%;height: 100%;}.u-axis {position: absolute;}.u-legend {font-size: 14px;margin: auto;text-align: center;}.u-inline {display: block;}.u-inline * {display: inline-block;}.u-inline tr {margin-right: 16px;}.u-legend th {font-weight: 600;}.u-legend th > * {vertical-align: middle;display: inline-block;}.u-legend .u-marker {width: 1em;height: 1em;margin-right: 4px;background-clip: padding-box !important;}.u-inline.u-live th::after {content: ":";vertical-align: middle;}.u-inline:not(.u-live) .u-value {display: none;}.u-series > * {padding: 4px;}.u-series th {cursor: pointer;}.u-legend .u-off > * {opacity: 0.3;}.u-select {background: rgba(0,0,0,0.07);position: absolute;pointer-events: none;}.u-cursor-x, .u-cursor-y {position: absolute;left: 0;top: 0;pointer-events: none;will-change: transform;}.u-hz .u-cursor-x, .u-vt .u-cursor-y {height: 100%;border-right: 1px dashed #607D8B;}.u-hz .u-cursor-y, .u-vt .u-cursor-x {width: 100%;border-bottom: 1px dashed #607D8B;}.u-cursor-pt {position: absolute;top: 0;left: 0;border-radius: 50%;border: 0 solid;pointer-events: none;will-change: transform;/*this has to be !important since we set inline "background" shorthand */background-clip: padding-box !important;}.u-axis.u-off, .u-select.u-off, .u-cursor-x.u-off, .u-cursor-y.u-off, .u-cursor-pt.u-off {display: none;}',""]),r.d(n,{},{A:o})},110(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`.jp-Dialog-content:has(.nbdl-export) {
   width: min(860px, 92vw);
   height: 86vh;
   max-height: none;
@@ -74,10 +74,10 @@
   opacity: 0.5;
   cursor: progress;
 }
-`,""]),r.d(n,{},{A:t})},646(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=r.n(o),a=r(214),i=r(28),b=r(247),p=r(110),s=t()(d());s.i(a.A),s.i(i.A),s.i(b.A),s.i(p.A),s.push([e.id,`.nbdl-panel {
+`,""]),r.d(n,{},{A:o})},646(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=r.n(t),a=r(214),i=r(28),b=r(247),p=r(110),s=o()(d());s.i(a.A),s.i(i.A),s.i(b.A),s.i(p.A),s.push([e.id,`.nbdl-panel {
   min-width: 370px !important; /* JupyterLab's own rule for side panels is more specific. */
 }
-`,""]),r.d(n,{},{A:s})},247(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* Marks in a cell's editor */
+`,""]),r.d(n,{},{A:s})},247(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`/* Marks in a cell's editor */
 
 .nbdl-mark {
   text-decoration: underline wavy var(--nbdl-severity) 1px;
@@ -194,7 +194,7 @@
   padding: 28px 20px;
   border: none;
 }
-`,""]),r.d(n,{},{A:t})},28(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* An error is a red circle and a finding an amber triangle, so colour is never the only sign. */
+`,""]),r.d(n,{},{A:o})},28(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`/* An error is a red circle and a finding an amber triangle, so colour is never the only sign. */
 
 .nbdl-problem,
 .nbdl-mark,
@@ -352,7 +352,7 @@
 .nbdl-problem .nbdl-problem-fix {
   margin-top: 6px;
 }
-`,""]),r.d(n,{},{A:t})},116(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* The drawers: a node's details, and a compiled step's kernels. */
+`,""]),r.d(n,{},{A:o})},116(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`/* The drawers: a node's details, and a compiled step's kernels. */
 
 .nbdl-drawers {
   grid-area: drawers;
@@ -364,7 +364,7 @@
   border-top: 1px solid var(--nbdl-rule);
 }
 
-.nbdl-wide[data-tab=''] > .nbdl-drawers > section {
+.nbdl-wide.nbdl-output[data-tab=''] > .nbdl-drawers > section {
   border-top: none;
 }
 
@@ -554,7 +554,7 @@ button > .nbdl-where {
   overflow: hidden;
   text-overflow: ellipsis;
 }
-`,""]),r.d(n,{},{A:t})},191(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* Boxes, frames and links. */
+`,""]),r.d(n,{},{A:o})},191(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`/* Boxes, frames and links. */
 
 .nbdl-canvas [role='button'] {
   cursor: pointer;
@@ -745,7 +745,7 @@ button > .nbdl-where {
   stroke-linecap: round;
   stroke-width: 1.75px;
 }
-`,""]),r.d(n,{},{A:t})},188(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* Heat maps, the loss and the slider. */
+`,""]),r.d(n,{},{A:o})},188(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`/* Heat maps, the loss and the slider. */
 
 .nbdl-heat + .nbdl-heat {
   border-top: 1px solid var(--nbdl-rule);
@@ -818,6 +818,8 @@ button > .nbdl-where {
 }
 
 .nbdl-loss {
+  display: flex;
+  flex-direction: column;
   grid-area: loss;
   min-width: 0;
   padding-bottom: 4px;
@@ -835,6 +837,8 @@ button > .nbdl-where {
 }
 
 .nbdl-plot {
+  flex: auto;
+  contain: size;
   overflow: hidden;
   height: clamp(90px, 21vh, 220px);
 }
@@ -879,7 +883,7 @@ button > .nbdl-where {
   color: var(--nbdl-idle);
   cursor: default;
 }
-`,""]),r.d(n,{},{A:t})},101(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* The view as a whole: its colours, its grid, the header, the tabs, and what it says when it is empty. */
+`,""]),r.d(n,{},{A:o})},101(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`/* The view as a whole: its colours, its grid, the header, the tabs, and what it says when it is empty. */
 
 .nbdl-view {
   --nbdl-text: var(--jp-ui-font-color1, var(--vscode-editor-foreground, #222));
@@ -933,6 +937,16 @@ button > .nbdl-where {
     'main pages' minmax(60px, 1fr)
     'main drawers' auto
     'main loss' auto / minmax(0, 1fr) clamp(290px, 46%, 520px);
+}
+
+/* A panel is tall, so the details go under the graph and leave the heat maps their room. */
+.nbdl-view.nbdl-wide:not(.nbdl-output):has(> .nbdl-drawers > :not([hidden])) {
+  grid-template-areas: 'header tabs' 'main pages' 'drawers loss';
+  grid-template-rows: auto minmax(120px, 1fr) auto;
+}
+
+.nbdl-view.nbdl-wide:not(.nbdl-output) > .nbdl-drawers:has(> :not([hidden])) {
+  border-right: 1px solid var(--nbdl-rule);
 }
 
 .nbdl-view.nbdl-output {
@@ -1167,7 +1181,7 @@ button > .nbdl-where {
   font: 13px/1.5 var(--jp-ui-font-family, system-ui, sans-serif);
   overflow-wrap: anywhere;
 }
-`,""]),r.d(n,{},{A:t})},378(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=(r.n(o))()(d());t.push([e.id,`/* What is around the drawing: tools, notices, the scrolling canvas and the legend. */
+`,""]),r.d(n,{},{A:o})},378(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=(r.n(t))()(d());o.push([e.id,`/* What is around the drawing: tools, notices, the scrolling canvas and the legend. */
 
 .nbdl-graph {
   display: flex;
@@ -1374,5 +1388,5 @@ button > .nbdl-where {
 .nbdl-key-broken::before {
   border-top: 3px dashed var(--nbdl-broken);
 }
-`,""]),r.d(n,{},{A:t})},214(e,n,r){var l=r(601),d=r.n(l),o=r(314),t=r.n(o),a=r(757),i=r(101),b=r(378),p=r(191),s=r(116),c=r(188),x=t()(d());x.i(a.A),x.i(i.A),x.i(b.A),x.i(p.A),x.i(s.A),x.i(c.A),x.push([e.id,`
-`,""]),r.d(n,{},{A:x})},314(e){e.exports=function(e){var n=[];return n.toString=function(){return this.map(function(n){var r="",l=void 0!==n[5];return n[4]&&(r+="@supports (".concat(n[4],") {")),n[2]&&(r+="@media ".concat(n[2]," {")),l&&(r+="@layer".concat(n[5].length>0?" ".concat(n[5]):""," {")),r+=e(n),l&&(r+="}"),n[2]&&(r+="}"),n[4]&&(r+="}"),r}).join("")},n.i=function(e,r,l,d,o){"string"==typeof e&&(e=[[null,e,void 0]]);var t={};if(l)for(var a=0;a<this.length;a++){var i=this[a][0];null!=i&&(t[i]=!0)}for(var b=0;b<e.length;b++){var p=[].concat(e[b]);l&&t[p[0]]||(void 0!==o&&(void 0===p[5]||(p[1]="@layer".concat(p[5].length>0?" ".concat(p[5]):""," {").concat(p[1],"}")),p[5]=o),r&&(p[2]&&(p[1]="@media ".concat(p[2]," {").concat(p[1],"}")),p[2]=r),d&&(p[4]?(p[1]="@supports (".concat(p[4],") {").concat(p[1],"}"),p[4]=d):p[4]="".concat(d)),n.push(p))}},n}},601(e){e.exports=function(e){return e[1]}},665(e,n,r){r.r(n);var l=r(72),d=r.n(l),o=r(825),t=r.n(o),a=r(659),i=r.n(a),b=r(56),p=r.n(b),s=r(540),c=r.n(s),x=r(113),u=r.n(x),g=r(646),h={};h.styleTagTransform=u(),h.setAttributes=p(),h.insert=i().bind(null,"head"),h.domAPI=t(),h.insertStyleElement=c(),d()(g.A,h);let f=g.A&&g.A.locals?g.A.locals:void 0;r.d(n,{},{default:f})},72(e){var n=[];function r(e){for(var r=-1,l=0;l<n.length;l++)if(n[l].identifier===e){r=l;break}return r}function l(e,l){for(var d={},o=[],t=0;t<e.length;t++){var a=e[t],i=l.base?a[0]+l.base:a[0],b=d[i]||0,p="".concat(i," ").concat(b);d[i]=b+1;var s=r(p),c={css:a[1],media:a[2],sourceMap:a[3],supports:a[4],layer:a[5]};if(-1!==s)n[s].references++,n[s].updater(c);else{var x=function(e,n){var r=n.domAPI(n);return r.update(e),function(n){n?(n.css!==e.css||n.media!==e.media||n.sourceMap!==e.sourceMap||n.supports!==e.supports||n.layer!==e.layer)&&r.update(e=n):r.remove()}}(c,l);l.byIndex=t,n.splice(t,0,{identifier:p,updater:x,references:1})}o.push(p)}return o}e.exports=function(e,d){var o=l(e=e||[],d=d||{});return function(e){e=e||[];for(var t=0;t<o.length;t++){var a=r(o[t]);n[a].references--}for(var i=l(e,d),b=0;b<o.length;b++){var p=r(o[b]);0===n[p].references&&(n[p].updater(),n.splice(p,1))}o=i}}},659(e){var n={};e.exports=function(e,r){var l=function(e){if(void 0===n[e]){var r=document.querySelector(e);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(e){r=null}n[e]=r}return n[e]}(e);if(!l)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");l.appendChild(r)}},540(e){e.exports=function(e){var n=document.createElement("style");return e.setAttributes(n,e.attributes),e.insert(n,e.options),n}},56(e,n,r){e.exports=function(e){var n=r.nc;n&&e.setAttribute("nonce",n)}},825(e){e.exports=function(e){if("u"<typeof document)return{update:function(){},remove:function(){}};var n=e.insertStyleElement(e);return{update:function(r){var l,d,o;l="",r.supports&&(l+="@supports (".concat(r.supports,") {")),r.media&&(l+="@media ".concat(r.media," {")),(d=void 0!==r.layer)&&(l+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),l+=r.css,d&&(l+="}"),r.media&&(l+="}"),r.supports&&(l+="}"),(o=r.sourceMap)&&"u">typeof btoa&&(l+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(o))))," */")),e.styleTagTransform(l,n,e.options)},remove:function(){var e;null===(e=n).parentNode||e.parentNode.removeChild(e)}}}},113(e){e.exports=function(e,n){if(n.styleSheet)n.styleSheet.cssText=e;else{for(;n.firstChild;)n.removeChild(n.firstChild);n.appendChild(document.createTextNode(e))}}}}]);
+`,""]),r.d(n,{},{A:o})},214(e,n,r){var l=r(601),d=r.n(l),t=r(314),o=r.n(t),a=r(757),i=r(101),b=r(378),p=r(191),s=r(116),c=r(188),x=o()(d());x.i(a.A),x.i(i.A),x.i(b.A),x.i(p.A),x.i(s.A),x.i(c.A),x.push([e.id,`
+`,""]),r.d(n,{},{A:x})},314(e){e.exports=function(e){var n=[];return n.toString=function(){return this.map(function(n){var r="",l=void 0!==n[5];return n[4]&&(r+="@supports (".concat(n[4],") {")),n[2]&&(r+="@media ".concat(n[2]," {")),l&&(r+="@layer".concat(n[5].length>0?" ".concat(n[5]):""," {")),r+=e(n),l&&(r+="}"),n[2]&&(r+="}"),n[4]&&(r+="}"),r}).join("")},n.i=function(e,r,l,d,t){"string"==typeof e&&(e=[[null,e,void 0]]);var o={};if(l)for(var a=0;a<this.length;a++){var i=this[a][0];null!=i&&(o[i]=!0)}for(var b=0;b<e.length;b++){var p=[].concat(e[b]);l&&o[p[0]]||(void 0!==t&&(void 0===p[5]||(p[1]="@layer".concat(p[5].length>0?" ".concat(p[5]):""," {").concat(p[1],"}")),p[5]=t),r&&(p[2]&&(p[1]="@media ".concat(p[2]," {").concat(p[1],"}")),p[2]=r),d&&(p[4]?(p[1]="@supports (".concat(p[4],") {").concat(p[1],"}"),p[4]=d):p[4]="".concat(d)),n.push(p))}},n}},601(e){e.exports=function(e){return e[1]}},665(e,n,r){r.r(n);var l=r(72),d=r.n(l),t=r(825),o=r.n(t),a=r(659),i=r.n(a),b=r(56),p=r.n(b),s=r(540),c=r.n(s),x=r(113),u=r.n(x),g=r(646),h={};h.styleTagTransform=u(),h.setAttributes=p(),h.insert=i().bind(null,"head"),h.domAPI=o(),h.insertStyleElement=c(),d()(g.A,h);let f=g.A&&g.A.locals?g.A.locals:void 0;r.d(n,{},{default:f})},72(e){var n=[];function r(e){for(var r=-1,l=0;l<n.length;l++)if(n[l].identifier===e){r=l;break}return r}function l(e,l){for(var d={},t=[],o=0;o<e.length;o++){var a=e[o],i=l.base?a[0]+l.base:a[0],b=d[i]||0,p="".concat(i," ").concat(b);d[i]=b+1;var s=r(p),c={css:a[1],media:a[2],sourceMap:a[3],supports:a[4],layer:a[5]};if(-1!==s)n[s].references++,n[s].updater(c);else{var x=function(e,n){var r=n.domAPI(n);return r.update(e),function(n){n?(n.css!==e.css||n.media!==e.media||n.sourceMap!==e.sourceMap||n.supports!==e.supports||n.layer!==e.layer)&&r.update(e=n):r.remove()}}(c,l);l.byIndex=o,n.splice(o,0,{identifier:p,updater:x,references:1})}t.push(p)}return t}e.exports=function(e,d){var t=l(e=e||[],d=d||{});return function(e){e=e||[];for(var o=0;o<t.length;o++){var a=r(t[o]);n[a].references--}for(var i=l(e,d),b=0;b<t.length;b++){var p=r(t[b]);0===n[p].references&&(n[p].updater(),n.splice(p,1))}t=i}}},659(e){var n={};e.exports=function(e,r){var l=function(e){if(void 0===n[e]){var r=document.querySelector(e);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(e){r=null}n[e]=r}return n[e]}(e);if(!l)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");l.appendChild(r)}},540(e){e.exports=function(e){var n=document.createElement("style");return e.setAttributes(n,e.attributes),e.insert(n,e.options),n}},56(e,n,r){e.exports=function(e){var n=r.nc;n&&e.setAttribute("nonce",n)}},825(e){e.exports=function(e){if("u"<typeof document)return{update:function(){},remove:function(){}};var n=e.insertStyleElement(e);return{update:function(r){var l,d,t;l="",r.supports&&(l+="@supports (".concat(r.supports,") {")),r.media&&(l+="@media ".concat(r.media," {")),(d=void 0!==r.layer)&&(l+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),l+=r.css,d&&(l+="}"),r.media&&(l+="}"),r.supports&&(l+="}"),(t=r.sourceMap)&&"u">typeof btoa&&(l+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(t))))," */")),e.styleTagTransform(l,n,e.options)},remove:function(){var e;null===(e=n).parentNode||e.parentNode.removeChild(e)}}}},113(e){e.exports=function(e,n){if(n.styleSheet)n.styleSheet.cssText=e;else{for(;n.firstChild;)n.removeChild(n.firstChild);n.appendChild(document.createTextNode(e))}}}}]);
