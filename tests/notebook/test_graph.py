@@ -81,6 +81,13 @@ def test_a_module_s_call_changes_no_buffer_and_draws_no_random_numbers(form):
     assert nbdl.get_rng_state().equal(before[1])
 
 
+def test_a_nan_s_birth_is_shown_only_if_the_values_before_it_can_be_had():
+    w = nbdl.tensor([-1.0, 1.0], requires_grad=True)
+    stored = document((w * 2).log().neg().mean())
+    assert [stored["graph"]["nodes"][i]["name"] for i in stored["trail"]["path"]] == ["log", "neg", "mean"]
+    assert document((w + float("nan")).neg().mean())["trail"] is None
+
+
 def test_a_call_that_fails_gives_the_graph_up_to_there():
     graph = nbdl.graph(nn.Sequential(nn.Linear(3, 4), nn.Linear(5, 1)), nbdl.ones(2, 3))
     assert "up to RuntimeError: linear" in repr(graph) and ">failed<" in graph.to_svg()

@@ -99,6 +99,8 @@ def of_tensor(tensor: Tensor, retell: Any = None) -> Snapshot:
     with _apart() as whole:
         ancestry = Ancestry(tensor.grad_fn or tensor)
         ancestry.root.known = tensor._data.read()
+        variables = _variables()
+        ancestry.recover(variables)
         gradients: dict[Datum, Any] = {}
         if _differentiate(tensor, ancestry, retell is not None):
             local.context.journal = None
@@ -107,7 +109,7 @@ def of_tensor(tensor: Tensor, retell: Any = None) -> Snapshot:
             slots = zip(whole.owners, trace.passes[-1].slots, strict=True)
             gradients = {ancestry.data[id(owner)]: slot.known_grad for owner, slot in slots}
         calls, root = (ancestry.calls, ancestry.root) if retell is None else retell(ancestry)
-        built = Built(calls, root, _variables())
+        built = Built(calls, root, variables)
         if gradients:
             return take(built, 1, gradients.get)
         snapshot = take(built, 1, None)

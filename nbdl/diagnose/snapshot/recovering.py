@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nbdl.base import gpu
+from nbdl.base.context import local
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, own_files
 from nbdl.core import Tensor
+from nbdl.core.dispatch import compute
 from nbdl.core.node import Node
 from nbdl.diagnose.trace import Call, Datum, Trace
 from nbdl.nn import Module
@@ -45,6 +47,20 @@ class Ancestry:
         for node in self.nodes:
             self._add(node)
         self.root = self._datum(root, None)
+
+    def recover(self, variables: Mapping[str, object]) -> None:
+        """Find more values: in the variables that still hold them, and by running their ops again."""
+        tensors: list[Any] = [each for each in variables.values() if issubclass(type(each), Tensor)]
+        for tensor in tensors:
+            if id(tensor._node) in self.data and tensor._storage.written < tensor._node.time:
+                self.data[id(tensor._node)].known = array_of(tensor)
+        for node, call in zip(self.nodes, self.calls, strict=True):
+            form, arrays = node.form, [each.known for each in call.operands]
+            leaves = (each for each in node.edges if isinstance(each, Tensor))
+            intact = all(each._storage.written < node.time for each in leaves)
+            missing = call.results[0].known is None and getattr(form.op, "repeatable", False)
+            if missing and intact and arrays and all(each is not None for each in arrays):
+                call.results[0].known = compute(local.context, form.op, arrays, form.attrs)[0]
 
     def _datum(self, edge: Node | Tensor | None, layout: Any) -> Datum:
         if edge is None:

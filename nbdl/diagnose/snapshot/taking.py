@@ -100,6 +100,8 @@ def _trail(graph: Graph, step: int, values: Sequence[Any], sizes: Sequence[float
         # A NaN may come of an infinity, as in inf - inf, but a NaN that arrives is the better suspect.
         while sources := [each for each in nodes[path[-1]]["inputs"] if broken(each)]:
             path.append(min(sources, key=lambda each: (broken(each) != "NaN", each)))
+        if any(values[each] is None and nodes[each]["kind"] == "op" for each in nodes[path[-1]]["inputs"]):
+            return None  # it may have come from further back, where values are not known
         # A mask's infinities are meant, and the trouble starts where they turn into NaN.
         if nodes[path[-1]]["name"] in _MASKS and broken(path[0]) == "NaN":
             path = [each for each in path if broken(each) == "NaN"]
