@@ -51,6 +51,9 @@ def test_the_widget_the_panel_and_a_saved_graph(lab):
     saved.get_by_role("button", name="model.hidden", exact=True).click()
     expect(saved.locator(".nbdl-details")).to_contain_text("544 parameters")
 
+    name, shape = (each.bounding_box() for each in saved.locator(".nbdl-op text").all()[-2:])
+    assert name["x"] + name["width"] < shape["x"], "texts were measured in the font that they are shown in"
+
     html, _ = HTMLExporter(template_name="basic").from_notebook_node(notebook)
     page = lab.page.context.new_page()
     page.set_content(html)

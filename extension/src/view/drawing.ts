@@ -51,7 +51,7 @@ export class Drawing {
 
   constructor(
     readonly outline: Outline,
-    private readonly _family: string,
+    readonly family: string,
     private readonly _actions: Actions
   ) {
     const columns = new Map<number, number>();
@@ -130,7 +130,7 @@ export class Drawing {
   }
 
   private _measure(text: string, font: string): number {
-    ruler.font = `${font} ${this._family}`;
+    ruler.font = `${font} ${this.family}`;
     return text ? ruler.measureText(text).width + SPACING : 0;
   }
 

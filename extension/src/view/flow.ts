@@ -21,7 +21,7 @@ export class FlowView {
       {
         className: 'nbdl-gradients',
         title: 'Gradient',
-        note: 'norm of each layer, over the steps',
+        note: 'norm, by layer and step',
         of: sample => sample.layers
       },
       choose
@@ -48,7 +48,7 @@ export class FlowView {
     const updated = measured && run.samples.some(sample => sample.ratios.some(ratio => ratio !== null));
     this._gradients.root.hidden = !measured;
     this._ratios.root.hidden = !updated;
-    this._note.hidden = updated;
+    this._note.hidden = updated || run.passes === 0;
     this._note.textContent = measured
       ? "Update-to-weight ratios appear here once an optimizer's step follows the backward pass."
       : "Each layer's gradient appears here once backward() has run.";

@@ -116,6 +116,14 @@ export class GraphView {
     this.repaint();
   }
 
+  /** An output is first drawn before it is on the page, where its text cannot be measured. */
+  restyle(): void {
+    if (this.drawing && this.drawing.family !== this._family) {
+      this._draw(false);
+      this.repaint();
+    }
+  }
+
   repaint(): void {
     const [run, drawing] = [this._run, this.drawing];
     if (!run || !drawing) {
@@ -191,6 +199,10 @@ export class GraphView {
     }
   }
 
+  private get _family(): string {
+    return getComputedStyle(this.root).fontFamily || 'sans-serif';
+  }
+
   private _isOpen(group: number): boolean {
     return this._opened.get(this._tree!.keys[group]) ?? this._tree!.graph.groups[group].open;
   }
@@ -198,7 +210,7 @@ export class GraphView {
   private _draw(fresh: boolean, anchor?: [Item, number]): void {
     const outline = new Outline(this._tree!, group => this._isOpen(group));
     const focused = this.viewport.root.contains(document.activeElement);
-    const drawing = new Drawing(outline, getComputedStyle(this.root).fontFamily || 'sans-serif', {
+    const drawing = new Drawing(outline, this._family, {
       click: target => this._actions.select(target, 'click'),
       toggle: group => this.toggle(group)
     });

@@ -179,6 +179,7 @@ export class View implements Inspector {
   restyle(): void {
     this._detectTheme();
     this.show(this._runs);
+    this._graph.restyle();
     this._loss.restyle();
   }
 

@@ -133,7 +133,7 @@ def _box(box: Box, x: float, y: float, width: float) -> str:
 
 
 def _legend(decades: tuple[int, int], y: float) -> list[str]:
-    low, high = (f"{10.0**power:.0e}" if abs(power) > 3 else f"{10.0**power:g}" for power in decades)
+    low, high = (f"1e{power}" if abs(power) > 3 else f"{10.0**power:g}" for power in decades)
     steps = [
         f'<rect x="{108 + 5 * i}" y="{y + 2}" width="5.5" height="6" fill="{colour_at(i / 15)}"/>'
         for i in range(16)
