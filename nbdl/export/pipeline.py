@@ -6,7 +6,7 @@ import ast
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from nbdl.export.tidy import tidy
 from nbdl.export.widgets import Widgets
 from nbdl.formats.files import replacing
 
+_CALLS_BACK = re.compile(r"\b(interact|interact_manual|interactive|on_click)$")
+
 
 @dataclass
 class Script:
@@ -38,7 +40,7 @@ class Draft:
         self.translation, self.widgets = magics.Translation(), Widgets(widget_states)
         codes = [self._translate(cell) for cell in cells if not cell.tags & SKIP]
         codes = _with_modules(self.widgets.rewrite(_with_loose_comments(codes)))
-        self._whole = codes
+        self._callbacks = [note for code in codes for note in _about_callbacks(code)]
         codes, watched = without_displays(codes)
         self.flow = Flow(codes)
         self.chosen: Selection = select(self.flow, watched)
@@ -63,14 +65,7 @@ class Draft:
         for cell, (first, *_) in itertools.groupby(draws, lambda each: each.cell):
             message = "kept only because it draws random numbers; seeding again after it would let it go"
             notes.append(Note(message, cell, first.line))
-        for code in self._whole:
-            for node in ast.walk(code.tree):
-                if isinstance(node, ast.FunctionDef) and "interact" in " ".join(
-                    map(ast.unparse, node.decorator_list)
-                ):
-                    notes.append(
-                        Note(f"a widget calls {node.name}(), and the script does not", code.cell, node.lineno)
-                    )
+        notes += self._callbacks
         used = set().union(*(loaded_names(each.node) for each in self.chosen.kept))
         for each in self.chosen.kept:
             for alias in each.node.names if isinstance(each.node, ast.Import | ast.ImportFrom) else ():
@@ -88,6 +83,14 @@ class Draft:
         flags = [f"--{flag.attribute.strip('_').replace('_', '-')}" for flag in layout.options]
         unique = {str(note): note for note in notes}
         return Script(tidy(layout.text(), path), list(unique.values()), flags)
+
+
+def _about_callbacks(code: Code) -> Iterator[Note]:
+    for node in ast.walk(code.tree):
+        if isinstance(node, ast.Call | ast.FunctionDef):
+            callers = [node.func] if isinstance(node, ast.Call) else node.decorator_list
+            if any(_CALLS_BACK.search(ast.unparse(each)) for each in callers):
+                yield Note("what this widget calls is not in the script", code.cell, node.lineno)
 
 
 def _with_loose_comments(codes: list[Code]) -> list[Code]:

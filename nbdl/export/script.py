@@ -30,7 +30,16 @@ from nbdl.export.text import (
 from nbdl.export.things import Effect
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_BEFORE_IMPORTS = ("torch.alias", "sys.path", "os.environ", "os.chdir", "os.putenv")
+_BEFORE_IMPORTS = (
+    "torch.alias",
+    "sys.path",
+    "os.environ",
+    "os.chdir",
+    "os.putenv",
+    "os.system",
+    "subprocess",
+)
+_COMMANDS = {"os.system", "subprocess.run", "subprocess.call", "subprocess.check_call"}
 _RANDOMNESS = "# Kept because it draws random numbers, which changes those that follow."
 _FAILING = "# Its cell failed in the notebook, but what it did until then counts."
 _DOCSTRING = '"""Exported from a notebook by `nbdl export`. Run it with --help for its settings."""'
@@ -70,48 +79,43 @@ class Layout:
 
     def _place(self) -> None:
         """A statement moves above `main()` if it means the same there."""
-        above: set[Statement] = set()
-        bound: set[str] = set()
-        imports_wait = False
+        kept, above, bound = set(self._kept), set[Statement](), set[str]()
         imports = [i for i, each in enumerate(self._kept) if isinstance(each.node, _IMPORTS)]
+        # Once `main()` has something that imports may depend on, those that follow stay there too.
+        unknown_wait = all_wait = False
         for position, each in enumerate(self._kept):
             facts, node = self._facts[each], each.node
             names = facts.binds if isinstance(node, _IMPORTS) else self._binds(each)
-            free = facts.needs & set(self._kept) <= above and not names & bound
-            prepares = facts.effects == Effect.SETS and any(
-                libraries.within(x, *_BEFORE_IMPORTS) for x in facts.calls
+            free = facts.needs & kept <= above and not names & bound
+            aliases = "torch.alias" in facts.calls
+            prepares = any(libraries.within(x, *_BEFORE_IMPORTS) for x in facts.calls) and bool(
+                facts.effects & Effect.SETS
             )
             if isinstance(node, _IMPORTS):
                 known = all(libraries.is_known(libraries.canonical(x)) for x in _modules(node))
-                moves = node.names[0].name == "*" or (free and (known or not imports_wait))
-            elif prepares:
-                moves = (
-                    free
-                    and not imports_wait
-                    and (position < max(imports, default=0) or "torch.alias" in facts.calls)
-                )
+                moves = node.names[0].name == "*" or (free and not all_wait and (known or not unknown_wait))
+            elif prepares and facts.effects == Effect.SETS:
+                early = not unknown_wait and position < max(imports, default=0)
+                moves = free and (aliases or (early and not facts.calls & _COMMANDS))
             else:
-                moves = free and not imports_wait and _only_imports(node)
+                moves = free and not unknown_wait and _only_imports(node)
             if moves:
                 self._header.append(each)
-            elif (
-                free
-                and isinstance(node, DEFINITIONS)
-                and not (facts.follows or facts.effects or facts.changes - self._own(each))
-            ):
+                above.add(each)
+            elif free and isinstance(node, DEFINITIONS) and self._only_defines(each):
                 self._definitions.append(each)
-                moves = True
+                above.add(each)
             else:
                 self._body.append(each)
-                imports_wait |= prepares or bool(
-                    facts.effects & (Effect.SAVES | Effect.SETS) and ".py" in each.text
-                )
-            if moves:
-                above.add(each)
-            bound |= names | (loaded_names(node) & BUILTINS if each in self._body else set())
+                names = names | loaded_names(node) & BUILTINS
+                writes_code = facts.effects & Effect.SAVES and ".py" in each.text
+                unknown_wait |= bool(prepares or writes_code)
+                all_wait |= aliases
+            bound |= names
 
-    def _own(self, statement: Statement) -> set[object]:
-        return {thing for thing in self._facts[statement].changes if thing.maker is statement}
+    def _only_defines(self, statement: Statement) -> bool:
+        facts = self._facts[statement]
+        return not (facts.follows or facts.effects) and all(x.maker is statement for x in facts.changes)
 
     def _shared_names(self) -> list[str]:
         """The variables of `main()` that must be global, as they were in the notebook."""

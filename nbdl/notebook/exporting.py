@@ -59,8 +59,10 @@ class Exporter:
             return
         run.count = result.execution_count
         run.label = f"cell [{run.count}]" if run.count else "a cell"
-        if failure is not None:
-            run.error, run.stopped_at = type(failure).__name__, _line_reached(failure, run)
+        # An Output widget shows an error and lets the cell go on, where `%%capture` does not.
+        if failure is not None and (not result.success or run.source.lstrip().startswith("%%")):
+            run.error = type(failure).__name__
+            run.stopped_at = 0 if result.error_before_exec else _line_reached(failure, run)
         self._runs = [] if _RESETS.fullmatch(run.source) else [*self._runs, run]
 
     def _widget_values(self) -> dict[str, Any]:
@@ -150,11 +152,13 @@ def _is_plain(value: Any) -> bool:
 
 
 def _line_reached(failure: BaseException, run: Cell) -> int:
-    """0 if the cell did not start."""
     lines = [
         sites.site_at(frame.f_code.co_filename, line, line, None, None).lineno
         for frame, line in traceback.walk_tb(failure.__traceback__)
         if frame.f_code.co_name == "<module>" and frame.f_code.co_filename in sites.cells
     ]
-    # A cell magic runs its body as a module too.
-    return (lines[-1] if run.source.lstrip().startswith("%%") else lines[0]) if lines else 0
+    if lines:  # A cell magic runs its body as a module too.
+        return lines[-1] if run.source.lstrip().startswith("%%") else lines[0]
+    # Under `%nbdl hybrid` an op may fail once its statement has ended.
+    here = (x.lineno for x in getattr(failure, "sites", ()) if x.cell and x.cell.number == run.count)
+    return next(here, run.source.rstrip().count("\n") + 1)

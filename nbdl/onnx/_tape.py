@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from nbdl import core, linalg
 from nbdl.base.context import Place, local
@@ -23,11 +23,16 @@ from nbdl.ops.spec import Shape, dense
 UNKNOWN = "its values are not known while a model is exported to ONNX"
 _PUBLIC = {*vars(core)["__all__"], *vars(functional)["__all__"], *linalg.__all__}
 
+
+def _unknown(*_: Any) -> NoReturn:
+    raise RuntimeError(UNKNOWN)
+
+
 RESIZE = Op(
     Kind.ROUTINE,  # so that it stays out of the table: only a tape holds it, and never runs it
     "resize(x; sizes, scales, cubic, aligned)",
     rule=lambda x, sizes, *_: dense((*x.shape[:2], *sizes), x.dtype),
-    kernel=NotImplemented,
+    kernel=_unknown,
 )
 RESIZE.kind, RESIZE.is_routine = Kind.LIBRARY, False
 

@@ -143,6 +143,16 @@ def test_comments_stay_and_definitions_come_first():
     assert sorted(order, key=text.index) == order
 
 
+def test_imports_stay_after_what_they_depend_on():
+    path = "import sys, nbdl\nROOT = 'src'\nsys.path.append(ROOT)"
+    rest = ["import torch, json\nimport mine", "print(mine.f(torch, json))"]
+    for alias, order in {
+        "nbdl.alias('torch')": ["alias(", "def main", "append(", "import mine"],
+        "if ROOT:\n    nbdl.alias('torch')": ["def main", "append(", "alias(", "import torch"],
+    }.items():
+        assert sorted(order, key=export(path, alias, *rest).text.index) == order
+
+
 def as_format_3(saved):
     cells = [
         {"cell_type": "code", "input": each["source"].splitlines(True), "language": "python"}
