@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbdl.base.sites import RawSite
@@ -17,6 +17,16 @@ class ForeignArray:
     def _history(self) -> tuple[Any, Any]:
         """The tensor to draw, and None or a function that retells its ancestry in the front's own ops."""
         return self._tensor, None
+
+
+class _Computed:
+    """A property that gives way to an attribute of the same name, which a user's subclass may have."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else self._compute(instance)
 
 
 class ForeignLayer:
@@ -36,10 +46,10 @@ class ForeignLayer:
         """Its own tensors by name, each with whether it can be trained."""
         return iter(())
 
-    _parameters = property(lambda self: {name: each for name, each, learns in self._tensors() if learns})
-    _buffers = property(lambda self: {name: each for name, each, learns in self._tensors() if not learns})
-    _modules = property(lambda self: dict(self._members()))
-    _plain_at = property(lambda self: {})
+    _parameters = _Computed(lambda self: {name: each for name, each, learns in self._tensors() if learns})
+    _buffers = _Computed(lambda self: {name: each for name, each, learns in self._tensors() if not learns})
+    _modules = _Computed(lambda self: dict(self._members()))
+    _plain_at = _Computed(lambda self: {})
 
     def extra_repr(self) -> str:
         """The settings that its repr shows."""

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from nbdl.base.context import Place
 from nbdl.base.errors import error
+from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import RawSite
 from nbdl.compiler.program import Program
 from nbdl.compiler.tape import Tape, steps_of
@@ -158,6 +159,11 @@ def histories(compiled: Any) -> list[History]:
 
 
 def _compiled_parts(compiled: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(compiled, ForeignLayer):
+        for name, layer in compiled.named_modules():
+            if (native := vars(layer).get("_hybrid")) is not None:
+                yield name or type(layer).__name__, native.compiled
+        return
     is_module = isinstance(compiled, Module)
     parts = [getattr(compiled, "_call", None), compiled._hybrid] if is_module else [compiled]
     for part in parts:

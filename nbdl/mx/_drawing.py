@@ -25,7 +25,7 @@ def _add(calls: list[Call], call: Call) -> Call:
 def retold(trail: Step, ancestry: Ancestry) -> tuple[list[Call], Datum]:
     """The operators behind a trail, with those that pass no gradient. Any values are the ancestry's."""
     trace, calls = Trace(), list[Call]()
-    known = {node.time: ancestry.data[id(node)] for node in ancestry.nodes}
+    known: dict[int, Any] = {node.time: ancestry.data[id(node)] for node in ancestry.nodes}
     data: dict[Any, Datum] = {}
     made: dict[int, Call] = {}
 

@@ -24,9 +24,9 @@ class Native:
     """A function that is compiled, together with the rest of its step for as long as steps repeat."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.compiled: Any = compiler.wrap(function, False)
-        self.compiled.history.name = name
-        self.history, self.stats = self.compiled.history, self.compiled.stats
+        compiled: Any = compiler.wrap(function, False)
+        compiled.history.name = name
+        self.compiled, self.stats = compiled, compiled.stats
         self._function, self.misses = function, 0.0
 
     def __call__(self, *args: Any) -> Any:

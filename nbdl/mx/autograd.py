@@ -18,10 +18,12 @@ from nbdl.mx.ndarray import _backward
 from nbdl.mx.ndarray._calls import call, holding, step_to
 from nbdl.mx.ndarray._trail import Inputs
 from nbdl.mx.ndarray.ndarray import NDArray, attach
+from nbdl.mx.symbol import Symbol, var
+from nbdl.mx.symbol._recorded import entry_of
 
 __all__ = [
-    "Function", "backward", "grad", "is_recording", "is_training", "mark_variables", "pause", "predict_mode",
-    "record", "set_recording", "set_training", "train_mode",
+    "Function", "backward", "get_symbol", "grad", "is_recording", "is_training", "mark_variables", "pause",
+    "predict_mode", "record", "set_recording", "set_training", "train_mode",
 ]  # fmt: skip
 
 
@@ -118,6 +120,12 @@ def grad(
     for each in grads if create_graph else ():
         each._trail = step_to(each._tensor, "grad", Inputs(sources))
     return grads[0] if isinstance(variables, NDArray) else grads
+
+
+def get_symbol(x: Any) -> Symbol:
+    """What was recorded on the way to `x`, for `tojson` and `viz`. `nbdl.graph(x)` shows more."""
+    _backward.graph_of([x])
+    return var("var0") if x._variable is not None else Symbol([entry_of(x._trail)])
 
 
 class Function:

@@ -15,16 +15,26 @@ __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
 _TYPE_IDS = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
 
 
+class _Default:
+    def __get__(self, *_: object) -> Context:
+        return current_context()
+
+
 class Context:
     """A device. Inside `with context:` it is the default for new arrays."""
 
+    default_ctx = _Default()
+    device_type: str
+    device_id: int
+
     def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id = device_type.device_id
+            device_type = device_type.device_type
         if device_type not in _TYPE_IDS:
             raise error(KeyError, f"expected a device type among {', '.join(_TYPE_IDS)}, got {device_type!r}")
-        self.device_type: str = device_type
-        self.device_id: int = device_id
+        self.device_type = device_type
+        self.device_id = device_id
         self.device_typeid = _TYPE_IDS[device_type]
 
     def __eq__(self, other: object) -> bool:

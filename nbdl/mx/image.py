@@ -37,7 +37,7 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True) -> Any:
         with Image.open(
             io.BytesIO(buf if isinstance(buf, bytes | bytearray) else np.asarray(buf).tobytes())
         ) as opened:
-            pixels = np.atleast_3d(opened.convert("RGB" if flag else "L"))
+            pixels = np.atleast_3d(np.asarray(opened.convert("RGB" if flag else "L")))
     except OSError as failure:
         raise error(MXNetError, f"cannot decode the image: {failure}") from None
     return made_from(modes.array_class or nd.NDArray, pixels if to_rgb else pixels[..., ::-1], None, "uint8")

@@ -203,7 +203,7 @@ class Xavier(Initializer):
 
 
 @register
-class MSRAPrelu(Xavier):  # type: ignore[misc]
+class MSRAPrelu(Xavier):
     def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
         super().__init__("gaussian", factor_type, 2 / (1 + slope**2))
         self._kwargs = {"factor_type": factor_type, "slope": slope}

@@ -209,7 +209,7 @@ class CSVIter(NDArrayIter):
         label_csv: str | None = None,
         label_shape: Sequence[int] = (1,),
         dtype: Any = None,
-        **names: str,
+        **names: Any,
     ) -> None:
         def read(path: str, shape: Sequence[int], dtype: Any) -> Any:
             return nd.array(np.loadtxt(path, delimiter=",", ndmin=2).reshape(-1, *shape), dtype=dtype)
@@ -218,7 +218,7 @@ class CSVIter(NDArrayIter):
         label = nd.zeros(len(data)) if label_csv is None else read(label_csv, label_shape, None)
         super().__init__(
             data, label.reshape(-1) if math.prod(label_shape) == 1 else label, batch_size, **names
-        )  # type: ignore[arg-type]
+        )
 
 
 class MNISTIter(NDArrayIter):
@@ -237,7 +237,7 @@ class MNISTIter(NDArrayIter):
         part_index: int = 0,
         data_shape: Any = None,
         input_shape: Any = None,
-        **names: str,
+        **names: Any,
     ) -> None:
         from nbdl.vision.datasets._idx import read_idx
 

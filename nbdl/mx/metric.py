@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -108,6 +109,8 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> Any:
         return metric
     if isinstance(metric, list):
         return CompositeEvalMetric([create(each, *args, **kwargs) for each in metric])
+    if isinstance(metric, str) and metric.startswith("{"):
+        metric = json.loads(metric)
     if isinstance(metric, dict):
         return create(**metric)
     return (
@@ -287,7 +290,7 @@ class CrossEntropy(EvalMetric):
 
 
 @alias("nll_loss")
-class NegativeLogLikelihood(CrossEntropy):  # type: ignore[misc]
+class NegativeLogLikelihood(CrossEntropy):
     _name = "nll-loss"
 
 

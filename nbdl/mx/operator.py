@@ -149,7 +149,7 @@ class Instance:
         """Those of the arguments, the outputs and the auxiliary states."""
 
         def infer() -> list[list[tuple[int, ...]]]:
-            found = [
+            found: list[Any] = [
                 *self.prop.infer_shape([list(shape or ()) for shape in given[: len(self.arguments)]]),
                 [],
             ]
@@ -223,7 +223,7 @@ class Instance:
                 grad._is_gradient = True
             given = dict(req=requests, in_data=inputs, out_data=outputs, aux=aux)
             given["out_grad"] = [holding(NDArray, each.clone(), ctx) for each in arrived]
-            self._fill("backward", "in_grad", grads, lambda out: operator.backward(in_grad=out, **given))  # type: ignore[arg-type]
+            self._fill("backward", "in_grad", grads, lambda out: operator.backward(in_grad=out, **given))
             return [each._tensor for each in grads]
 
         results = with_gradient(self.kind, forward, backward, *tensors[:count])

@@ -18,8 +18,9 @@ def seed(seed_state: int, ctx: Any = "all") -> None:
 
 
 __all__ = ["seed"]
-__all__ += nd.random.__all__
-globals().update({name: getattr(nd.random, name) for name in nd.random.__all__})
+_draws = vars(vars(nd)["random"])
+__all__ += _draws["__all__"]
+globals().update({name: _draws[name] for name in _draws["__all__"]})
 explain_missing(__name__)
 
 if TYPE_CHECKING:

@@ -57,6 +57,15 @@ check_rows = Op(
 """The int64 numbers, which all name a row of an embedding table."""
 
 
+clip_index = Op(
+    Kind.COMPOSITE,
+    "clip_index(x; size)",
+    body=lambda m, x, size: m.clamp_max(m.clamp_min(m.cast(x, INT64), 0), size - 1),
+    samples=lambda s: [(s.indices(shape, 9), 5) for shape in s.shapes],
+)
+"""Numbers of any dtype as int64 positions below `size`, which is how MXNet reads labels and indices."""
+
+
 def _bad_variance(value: float) -> Exception:
     message = f"gaussian_nll_loss: a variance cannot be negative, got {value}"
     return error(ValueError, message, "pass the model's output through softplus or exp")

@@ -108,6 +108,17 @@ def test_a_mask_is_named_as_the_cut_and_is_in_the_graph(hybrid, sampled):
     assert operator in found.message and "net.gate.weight" in found.message and operator in graph.to_svg()
 
 
+def test_a_recording_is_a_symbol_too():
+    weight = nd.ones((4, 2))
+    weight.attach_grad()
+    with autograd.record():
+        out = (nd.dot(X, weight) > 0).reshape(-1).sum() * 2
+        first = out[0]
+    symbol = mx.sym.load_json(autograd.get_symbol(out).tojson())
+    assert symbol.bind(mx.cpu(), [X, weight]).forward()[0].asscalar() == out.asscalar() > 0
+    assert "_greater_scalar" in mx.viz.plot_network(autograd.get_symbol(first)).to_svg()
+
+
 @both
 @pytest.mark.parametrize(
     "cut",
@@ -309,8 +320,8 @@ def test_whatever_comes_before_the_step_sees_the_values(between):
 
 
 def test_a_whole_step_is_one_program_until_steps_stop_repeating():
-    stats = train(True)._hybrid.stats
-    assert (stats.compiles, stats.eager_runs + stats.native_calls) == (1, 8)
+    (program,) = nbdl.explain(train(True)).programs
+    assert any("Adam" in kernel.ops for kernel in program.kernels)
     net = train(True, rows=lambda step: step + 1, steps=20)
     with autograd.record():
         assert hasattr(net(X)._tensor._data, "array")

@@ -44,7 +44,7 @@ def fully_connected(
     no_bias: bool = False,
     flatten: bool = True,
 ) -> Tensor:
-    rows = flattened(data) if flatten else data
+    rows = flattened(data) if flatten and len(data._data.shape) != 2 else data
     wanted = (num_hidden, rows._data.shape[-1])
     if weight._data.shape != wanted or weight._data.dtype != data._data.dtype:
         fix = f"give it {weight.shape[-1]} features, or make the layer for {wanted[1]}"

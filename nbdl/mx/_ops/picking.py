@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import Literal
 
 from nbdl import core
 from nbdl.base.errors import error
 from nbdl.core import Tensor
-from nbdl.core.dispatch import apply, scalar
+from nbdl.core.dispatch import apply
 from nbdl.mx._ops.attributes import DType, Shape
 from nbdl.mx._ops.table import axis_of, constant, expect_shape, op
 from nbdl.mx.base import MXNetError, dtype_of, expect_dense
 from nbdl.nn import functional as F
-from nbdl.ops.elementwise import cast, clamp_max, clamp_min
-from nbdl.ops.spec import INT64
+from nbdl.ops.losses import clip_index
 
 
 def whole(indices: Tensor) -> Tensor:
-    fixed = constant(indices) if indices._tracked else indices
-    return fixed if fixed._data.dtype == INT64 else apply(cast, (fixed,), (INT64,))
-
-
-@lru_cache(256)
-def _bound(number: int) -> Tensor:
-    return scalar(number, INT64)
+    return constant(indices).long()
 
 
 def within(indices: Tensor, size: int, mode: str = "clip") -> Tensor:
-    places = whole(indices)
-    if mode != "clip":
-        return places % size if mode == "wrap" else places
-    return apply(clamp_max, (apply(clamp_min, (places, _bound(0))), _bound(size - 1)))
+    if mode == "clip":
+        return apply(clip_index, (indices,), (size,))
+    return whole(indices).remainder(size) if mode == "wrap" else whole(indices)
 
 
 @op("take")

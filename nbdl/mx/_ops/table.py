@@ -79,7 +79,7 @@ class Operator:
 
     def read(self, given: Attrs) -> dict[str, Any]:
         """The attributes that were given, checked and as Python values."""
-        attrs = {}
+        attrs: dict[str, Any] = {}
         for key, value in given.items():
             reader = self.readers.get(key)
             if reader is None:

@@ -51,6 +51,8 @@ class HookHandle:
 class Block(ForeignLayer):
     """Subclass it, assign layers and parameters in `__init__`, and compute in `forward`."""
 
+    _prefix: str
+
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         """With `params`, the block shares those parameters and makes none of its own."""
         parent = _naming.block
@@ -58,8 +60,8 @@ class Block(ForeignLayer):
         if prefix is None and parent is None:
             prefix = named(None, self._alias()) + "_"
         elif prefix is None and parent is not None:
-            prefix = f"{self._alias()}{parent._counts[self._alias()]}_"
-            parent._counts[self._alias()] += 1
+            prefix = f"{self._alias()}{parent._name_counts[self._alias()]}_"
+            parent._name_counts[self._alias()] += 1
         self._prefix = f"{'' if parent is None else parent._prefix}{prefix}"
         if params is not None:
             self._params = ParameterDict(params.prefix, params)
@@ -67,7 +69,7 @@ class Block(ForeignLayer):
             self._params = ParameterDict(f"{parent._params.prefix}{prefix}", parent._params._shared)
         else:
             self._params = ParameterDict(self._prefix)
-        self._counts: Counter[str] = Counter()
+        self._name_counts: Counter[str] = Counter()
         self._children: dict[str, Block] = {}
         self._reg_params: dict[str, Parameter] = {}
         self._forward_hooks: dict[Any, Any] = {}

@@ -159,7 +159,7 @@ class ParameterDict:
         nd.save(filename, {name.removeprefix(strip_prefix): param._reduce() for name, param in self.items()})
 
     def load(self, filename: Any, *args: Any, **kwargs: Any) -> None:
-        self.load_dict(named_arrays(filename), *args, filename=str(filename), **kwargs)  # type: ignore[misc]
+        self.load_dict(named_arrays(filename), *args, filename=str(filename), **kwargs)
 
     def load_dict(
         self,

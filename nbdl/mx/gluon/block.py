@@ -68,13 +68,13 @@ class HybridBlock(Block):
 
     _hybrid: Any = None
     _active = False
-    _inputs: Any = None
+    _first_inputs: Any = None
     """What it was first called with, for `export`."""
 
     def hybridize(self, active: bool = True, backend: str | None = None, **flags: Any) -> None:
         if unknown := [name for name in flags if name not in _FLAGS] + ["backend"] * bool(backend):
             raise error(TypeError, f"hybridize: {unknown[0]} is not supported; it takes {', '.join(_FLAGS)}")
-        self._active, self._hybrid, self._inputs = active, None, None
+        self._active, self._hybrid, self._first_inputs = active, None, None
         super().hybridize(active, **flags)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,8 +94,8 @@ class HybridBlock(Block):
             with self.name_scope():
                 params = {name: param.var() for name, param in self._reg_params.items()}
                 return self.hybrid_forward(sym, *args, **kwargs, **params)
-        if self._inputs is None:
-            self._inputs = _replaced(args, _Input)
+        if self._first_inputs is None:
+            self._first_inputs = _replaced(args, _Input)
         if not self._active or local.context.recorder is not None:
             return self._on_arrays(first._ctx, args, kwargs)
         if self._hybrid is None:
@@ -141,10 +141,10 @@ class HybridBlock(Block):
 
     def export(self, path: str, epoch: int = 0, remove_amp_cast: bool = True) -> tuple[str, str]:
         """Write `PATH-symbol.json` and `PATH-EPOCH.params`, which MXNet and SymbolBlock can load."""
-        if self._inputs is None:
+        if self._first_inputs is None:
             message = "Please first call block.hybridize() and then run forward with this block at least once"
             raise error(RuntimeError, f"{message} before calling export")
-        symbol, inputs = self._traced(self._inputs)
+        symbol, inputs = self._traced(self._first_inputs)
         names, states = symbol.list_inputs(), symbol.list_auxiliary_states()
         symbol.infer_shape_partial(
             **{k: v.shape for k, v in inputs.items() if k in names}

@@ -70,27 +70,26 @@ class Trainer:
         self._step(batch_size, ignore_stale_grad, False)
 
     def _step(self, batch_size: Any, ignore_stale_grad: bool, reduce: bool) -> None:
-        indices, copies = [], []
+        indices, copies, variables = [], [], []
         for index, param in enumerate(self._params):
             if param._grad_req == "null":
                 continue
-            fresh = 0
+            known = len(variables)
             for array in param._data or (() if ignore_stale_grad else param.list_data()):
                 if array._variable.fresh:
-                    fresh += 1
+                    variables.append(array._variable)
                 elif not ignore_stale_grad:
                     raise _stale(param, array.context)
-            if fresh:
+            if len(variables) > known:
                 indices.append(index)
                 copies.append(param._data)
         if not indices:
             return
         self._optimizer.rescale_grad = self._scale / float(batch_size)
-        for arrays in copies:
-            if reduce and len(arrays) > 1:
-                sum_gradients(arrays)
-            for array in arrays:
-                array._variable.fresh = False
+        for arrays in copies if reduce and (ignore_stale_grad or len(variables) > len(copies)) else ():
+            sum_gradients(arrays)
+        for variable in variables:
+            variable.fresh = False
         self._stepper = self._stepper or Stepper(self._updater, self._made)
         self._stepper.update(indices, copies)
 

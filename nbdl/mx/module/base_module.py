@@ -63,6 +63,10 @@ class BaseModule:
         force_init: bool = True,
         allow_extra: bool = False,
     ) -> None:
+        if allow_missing and not allow_extra:  # MXNet looks for extra names only then
+            known = self.symbol.list_inputs()
+            if extra := [name for name in {**(arg_params or {}), **(aux_params or {})} if name not in known]:
+                raise error(ValueError, f"the symbol has no {extra[0]!r}", "pass allow_extra=True")
         self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
 
     def save_params(self, fname: str) -> None:

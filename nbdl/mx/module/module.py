@@ -103,7 +103,7 @@ class Module(BaseModule, ForeignLayer):
 
     def _tensors(self) -> Iterator[tuple[str, Any, bool]]:
         for i, each in enumerate(self._exec_group.execs if self.binded else ()):
-            yield from ((name + f"@{each._ctx}" * bool(i), *rest) for name, *rest in each._tensors())  # type: ignore[misc]
+            yield from ((name + f"@{each._ctx}" * bool(i), *rest) for name, *rest in each._tensors())
 
     # ---- binding
 

@@ -131,6 +131,7 @@ def call(
     finally:
         context.grad_enabled = outer
     if recording:
+        sources.call = function, attrs
         for array in arrays:
             array._trail = step_to(array._tensor, name or function.__name__, sources) if linked else NOTHING
     return arrays[0] if single else arrays

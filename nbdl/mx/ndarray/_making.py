@@ -20,7 +20,9 @@ from nbdl.mx.ndarray.ndarray import NDArray, apply
 def made_from(kind: type, source: Any, ctx: Context | None, dtype: Any) -> Any:
     ctx = chosen(ctx)
     if isinstance(source, NDArray):
-        tensor = engine.ready(source).detach().to(dtype_of(dtype or source.dtype), copy=True)
+        # `empty` starts on a cache line, which the kernels that read a parameter are faster for.
+        values = engine.ready(source).detach()
+        tensor = values.new_empty(values.shape, dtype=dtype_of(dtype or source.dtype)).copy_(values)
     else:
         wanted = dtype_of(dtype)
         try:
@@ -53,7 +55,8 @@ def concatenate(arrays: Sequence[Any], axis: int = 0, always_copy: bool = True) 
 
 
 def moveaxis(tensor: Any, source: Any, destination: Any) -> Any:
-    return call(lambda each: each.movedim(source, destination), [tensor], name="moveaxis")
+    axes = [tuple(np.atleast_1d(each).tolist()) for each in (source, destination)]
+    return call(lambda each: each.movedim(*axes), [tensor], name="moveaxis")
 
 
 def onehot_encode(indices: Any, out: Any) -> Any:

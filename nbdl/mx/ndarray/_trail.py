@@ -50,6 +50,8 @@ class Variable:
 class Inputs(list[Any]):
     """Of one call. Each is a Step, a Variable, or for a constant (weak reference, layout, spent)."""
 
+    call: tuple[Any, dict[str, Any]] = None, {}
+    """The function and its attributes."""
     spent: Any = None
     """The backward pass that has finished with the call. MXNet then takes its results for constants."""
 
@@ -85,15 +87,13 @@ def expect_request(request: str) -> str:
 
 def upstream(trails: Iterable[Any]) -> tuple[list[Step], list[Variable]]:
     """The nearest first."""
-    steps, variables = [], []
-    waiting, seen = list(trails), set()
+    steps: dict[Step, None] = {}
+    variables: dict[Variable, None] = {}
+    waiting = list(trails)
     for trail in waiting:
-        kind = trail.__class__
-        if kind is not tuple and trail not in seen:
-            seen.add(trail)
-            if kind is Step:
-                steps.append(trail)
-                waiting += trail.inputs
-            elif kind is Variable:
-                variables.append(trail)
-    return steps, variables
+        if trail.__class__ is Variable:
+            variables[trail] = None
+        elif trail.__class__ is Step and trail not in steps:
+            steps[trail] = None
+            waiting += trail.inputs
+    return list(steps), list(variables)

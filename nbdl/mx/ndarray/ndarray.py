@@ -16,6 +16,7 @@ from nbdl.mx._engine import engine
 from nbdl.mx._modes import modes
 from nbdl.mx._ops import OPERATORS
 from nbdl.mx._ops.attributes import read_shape
+from nbdl.mx._ops.elementwise import cast
 from nbdl.mx._ops.shapes import reshaped
 from nbdl.mx._ops.table import constant
 from nbdl.mx.base import MXNetError, dtype_of, expect_dense
@@ -138,7 +139,7 @@ class NDArray(Array):
         given = kwargs.pop("shape", shape[0] if len(shape) == 1 else shape)
         attrs = OPERATORS["Reshape"].read({"shape": given, **kwargs})
         sizes = reshaped(self.shape, attrs["shape"], attrs.get("reverse", False))
-        return call(core.reshape, [self], {"shape": sizes}, view=True)
+        return call(core.reshape, [self], {"shape": sizes}, "reshape", view=True)
 
     def _reshaping(self, name: str, inplace: bool, **attrs: Any) -> Any:
         return call(OPERATORS[name].function, [self], attrs, name, view=inplace)
@@ -157,7 +158,7 @@ class NDArray(Array):
         return (
             self
             if kind is self._tensor.dtype and not copy
-            else call(Tensor.to, [self], {"dtype": kind}, "Cast")
+            else call(cast, [self], {"dtype": kind._numpy.name}, "Cast")
         )
 
     def copy(self) -> Any:

@@ -130,4 +130,4 @@ for _dunder, _name in (DUNDERS | {each: each for each in ("and", "or", "xor", "m
     _add_operator(_dunder, _name)
     if _dunder in ARITHMETIC:
         _add_operator(f"r{_dunder}", _name)
-ndarray.__invert__ = lifted("invert", core.bitwise_not)  # type: ignore[method-assign]
+setattr(ndarray, "__invert__", lifted("invert", core.bitwise_not))  # noqa: B010

@@ -38,7 +38,7 @@ class SGD(Fused):
 
 
 @register
-class NAG(SGD):  # type: ignore[misc]
+class NAG(SGD):
     @staticmethod
     def _formula(s: Step, velocity: Term | None = None) -> None:
         change = s.decayed(s.clipped()) * s.lr

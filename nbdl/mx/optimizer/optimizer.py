@@ -10,14 +10,14 @@ import numpy as np
 from nbdl.base.context import local
 from nbdl.base.errors import error, warn
 from nbdl.core import Tensor
+from nbdl.core.node import new_storage
 from nbdl.core.routines import Repeated
 from nbdl.core.tensors import wrap
-from nbdl.mx import ndarray as nd
 from nbdl.mx._engine import engine
 from nbdl.mx.base import Registry, listed
 from nbdl.mx.ndarray._calls import holding
 from nbdl.ops import Op
-from nbdl.optim.fused import routine
+from nbdl.optim.fused import routine, zeros_for
 
 __all__ = ["Optimizer", "create", "register"]
 
@@ -228,7 +228,11 @@ class Fused(Optimizer):
         raise NotImplementedError
 
     def create_state(self, index: Any, weight: Any) -> Any:
-        state = tuple(nd.zeros(weight.shape, weight.context, weight.dtype) for _ in range(self._states))
+        storage = new_storage()
+        state = tuple(
+            holding(weight._results, zeros_for(weight._tensor, storage), weight._ctx)
+            for _ in range(self._states)
+        )
         return state[0] if len(state) == 1 else state or None
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:

@@ -44,7 +44,7 @@ class Node(ForeignLayer):
         """The names of its inputs, unless it takes any number."""
         self.aux: Sequence[str] = () if op is None else op.aux_names(self.settings)
         self._made: RawSite | None = here()
-        self.__class__ = _KINDS[op.name] if op is not None else Node
+        self.__class__ = _KINDS.get(op.name, Node) if op is not None else Node
 
     def like(self, inputs: Sequence[Entry]) -> Node:
         twin = Node(self.op, self.name, dict(self.attrs), inputs, self.settings)

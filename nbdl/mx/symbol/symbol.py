@@ -41,7 +41,7 @@ class Symbol:
     def name(self) -> str | None:
         """None for a group."""
         node = self._node()
-        return node and node.name
+        return None if node is None else node.name
 
     def __repr__(self) -> str:
         if self.name is not None:

@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.core import Tensor
 from nbdl.mx import ndarray as nd
+from nbdl.mx._ops.layers import ACTIVATIONS, fully_connected
 from nbdl.mx.base import expect_dense
 from nbdl.mx.gluon.block import Block, HybridBlock
 from nbdl.mx.gluon.nn.activations import Activation
+from nbdl.mx.ndarray._calls import call
 
 __all__ = [
     "BatchNorm", "BatchNormReLU", "Dense", "Dropout", "Embedding", "Flatten", "GroupNorm", "HybridLambda",
@@ -89,6 +93,23 @@ class Dense(HybridBlock):
 
     def infer_shape(self, x: Any, *_: Any) -> None:
         self.weight.shape = self._units, math.prod(x.shape[1:]) if self._flatten else x.shape[-1]
+
+    def forward(self, x: Any, *others: Any, **named: Any) -> Any:
+        """While compiling, a small network's time is all in Python, so layer and activation are one call."""
+        act = self.act
+        plain = self._built_in and self._first_inputs and x.__class__ is nd.NDArray and not (others or named)
+        if not plain or local.context.recorder is None or self.weight._deferred_init:
+            return super().forward(x, *others, **named)
+        if act is not None and (
+            act.__class__ is not Activation or act._forward_hooks or act._forward_pre_hooks
+        ):
+            return super().forward(x)
+        bias = None if self.bias is None else self.bias.data(x._ctx)
+        return call(self._whole, (x, self.weight.data(x._ctx), bias), name="FullyConnected")
+
+    def _whole(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        out = fully_connected(x, weight, bias, num_hidden=self._units, flatten=self._flatten)
+        return out if self.act is None else ACTIVATIONS[self.act._act_type](out)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
         out = F.FullyConnected(

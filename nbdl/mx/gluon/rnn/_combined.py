@@ -63,7 +63,7 @@ class SequentialRNNCell(_Several, Listing):
 
 
 class HybridSequentialRNNCell(SequentialRNNCell, HybridRecurrentCell):
-    forward = HybridRecurrentCell.forward  # type: ignore[assignment]
+    forward = HybridRecurrentCell.forward
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         return self._step(inputs, states)
