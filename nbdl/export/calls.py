@@ -154,6 +154,8 @@ class Calls(State):
         self.hand_over(having(within, Trait.DATASET), _CALLED)  # the user's own transforms
         batches = self.one() if loaders else NOTHING
         held = within - reachable(loaders) - having(within, Trait.CONSUMED)
+        kinds = {kind for thing in held if not thing.traits & Trait.CLASS for kind in ancestry(thing)}
+        held -= kinds.union(*(members for kind in kinds for members in kind.fields.values()))
         return held.union(opaque, batches, *(thing.parts for thing in lists))
 
     def _files(self, name: str, given: Arguments) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from nbdl.export.calls import Arguments, ancestry, methods
 from nbdl.export.expressions import Expressions
+from nbdl.export.libraries import STREAMS
 from nbdl.export.state import Snapshot
 from nbdl.export.text import Code, Statement, bound_name, bound_names, globals_within, own_nodes
 from nbdl.export.things import (
@@ -64,7 +65,9 @@ class Flow(Expressions):
         self._calls += 1
         if self._calls > _MOST_CALLS:
             self.did(Effect.UNKNOWN)
-            return self._foreign("", given, receiver)
+            self.draw(STREAMS)
+            self.change(reachable(given.things | receiver))
+            return given.things | receiver
         self.followed.add(node)
         if not having(receiver, Trait.MODEL):
             self.callees[given.node].append(function)

@@ -196,6 +196,25 @@ def test_plots_go_from_loops_and_functions_too(tmp_path):
     assert not [word for word in ("plt", "IPython", "draw", "picture", "step % 2", "fig") if word in text]
 
 
+def test_a_deep_model_of_loops_over_children_is_followed_to_its_end():
+    levels = [
+        f"""
+        class Level{i}(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.add_module("inner", {f"Level{i - 1}()" if i else "nn.Linear(4, 1)"})
+            def forward(self, x):
+                for layer in self.children():
+                    x = layer(x)
+                return x
+        """
+        for i in range(4)
+    ]
+    unused = "spare = Level3()\nspare(x);"
+    model = "torch.manual_seed(1)\nmodel = Level3()\noptimizer = torch.optim.SGD(model.parameters())"
+    assert "spare" not in export(SETUP, *levels, unused, model, TRAIN, REPORT).text
+
+
 def test_our_own_displays_go():
     text = export(
         SETUP,
