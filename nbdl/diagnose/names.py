@@ -72,21 +72,29 @@ def members(name: str, model: Module) -> Iterator[tuple[str, Any]]:
                 yield f"{path}[{own}]" if own.isdigit() else f"{path}.{own}", tensor
 
 
-def assigned_to(raw: RawSite | None) -> str:
-    """The variable that takes the value of the expression at this site, or ""."""
+def assigned_to(raw: RawSite | None, turn: int | None = None) -> str:
+    """The variable that takes the value of the expression at this site, or "".
+
+    The site of `q, k, v = x` runs an op for each of the three, and `turn` counts those.
+    """
     if raw is None:
         return ""
-    offsets, names = _stores(raw[0])
+    offsets, names, unpacked = _stores(raw[0])
     following = bisect.bisect(offsets, raw[1])
+    if count := unpacked.get(following - 1):
+        targets = names[following : following + count]
+        return targets[turn % count] if turn is not None and all(targets) else ""
     return names[following] if following < len(names) else ""
 
 
 @lru_cache(maxsize=256)
-def _stores(code: CodeType) -> tuple[list[int], list[str]]:
-    """Each instruction's offset, and the variable that it stores to. Equal code has equal answers."""
-    offsets, names = list[int](), list[str]()
+def _stores(code: CodeType) -> tuple[list[int], list[str], dict[int, int]]:
+    """Each instruction's offset, the variable that it stores to, and how many values some of them unpack."""
+    offsets, names, unpacked = list[int](), list[str](), dict[int, int]()
     second_half = False
     for instruction in dis.get_instructions(code):
+        if instruction.opname == "UNPACK_SEQUENCE":
+            unpacked[len(offsets)] = instruction.argval
         # Python 3.11 makes a call in two instructions, and a site may be at either.
         if instruction.opname != "EXTENDED_ARG" and not second_half:
             name = instruction.argval if instruction.opname in _STORES else ""
@@ -94,7 +102,7 @@ def _stores(code: CodeType) -> tuple[list[int], list[str]]:
             offsets.append(instruction.offset)
             names.append("" if name.startswith("_") else name)
         second_half = instruction.opname == "PRECALL"
-    return offsets, names
+    return offsets, names, unpacked
 
 
 def spelling(site: Site | None) -> tuple[str, tuple[str, ...]]:

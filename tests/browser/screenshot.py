@@ -30,7 +30,7 @@ def main(target):
         tempfile.TemporaryDirectory() as home,
         serve(Path(home)) as server,
         chromium.launch() as browser,
-        open_lab(browser, server, viewport={"width": 1500, "height": 850}, device_scale_factor=1.5) as lab,
+        open_lab(browser, server, viewport={"width": 1500, "height": 890}, device_scale_factor=1.5) as lab,
     ):
         lab.visit()
         lab.command("application:toggle-left-area")

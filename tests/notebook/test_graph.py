@@ -157,6 +157,15 @@ def test_ops_go_by_what_the_line_called():
     ]
 
 
+def test_unpacked_results_each_have_their_own_variable():
+    q, k = nbdl.ones(2, 3, requires_grad=True) * 2
+    a, b = q.sin(), k.cos()
+    nodes = document(a @ b)["graph"]["nodes"]
+    named = {node["variable"]: node for node in nodes if node["variable"]}
+    assert {"q", "k", "b"} <= {*named} <= {"q", "k", "a", "b"} and named["b"]["name"] == "cos"
+    assert nodes[named["b"]["inputs"][0]] is named["k"]
+
+
 def test_ops_that_never_repeat_are_cut_into_spans():
     source = "".join(f"y = y + {i}\n" for i in range(1500))
     stored = json.loads(

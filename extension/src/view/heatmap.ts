@@ -31,6 +31,8 @@ export class HeatMap {
   private _layers: Layer[] = [];
   private _rows: { layer: number; value: HTMLElement }[] = [];
   private _run: Run | null = null;
+  /** Where each column starts, and the last ends, from 0 to 1. */
+  private _edges = [0];
   /** The layer under the pointer or the keyboard, and the sample if it is the pointer. */
   private _cursor: { layer: number; column: number | null } | null = null;
 
@@ -67,7 +69,10 @@ export class HeatMap {
         Math.min(Math.max(Math.floor(share * count), 0), count - 1);
       point({
         layer: cell((event.clientY - top) / height, this._layers.length),
-        column: cell((event.clientX - left) / width, this._run!.samples.length)
+        column: Math.max(
+          this._edges.slice(0, -1).findLastIndex(edge => edge <= (event.clientX - left) / width),
+          0
+        )
       });
     });
     field.addEventListener('pointerleave', () => point(null));
@@ -98,11 +103,12 @@ export class HeatMap {
       setText(value, formatSize(sizes[layer] ?? null));
       value.dataset.flow = flowOf(sizes[layer] ?? null);
     }
+    this._edges = columnEdges(run.samples);
     const column = run.samples.indexOf(run.sample!);
     this._marker.hidden = run.step === null;
     Object.assign(this._marker.style, {
-      left: `${(100 * column) / run.samples.length}%`,
-      width: `${100 / run.samples.length}%`
+      left: `${100 * this._edges[column]}%`,
+      width: `${100 * (this._edges[column + 1] - this._edges[column])}%`
     });
     this._read();
     if (visible) {
@@ -158,7 +164,7 @@ export class HeatMap {
     const edge = (i: number, count: number, size: number) => Math.round((i * size) / count);
     const flows = new Set<string>();
     samples.forEach((sample, column) => {
-      const [left, right] = [column, column + 1].map(i => edge(i, samples.length, width));
+      const [left, right] = [column, column + 1].map(i => Math.round(this._edges[i] * width));
       this._measure.of(sample).forEach((size, row, all) => {
         const flow = flowOf(size);
         const [top, bottom] = [edge(row, all.length, height), edge(row + 1, all.length, height)];
@@ -197,4 +203,14 @@ export class HeatMap {
       `${shorten(this._layers[layer].name, 22)}: ${size} at ${formatCount(sample.step)}`
     );
   }
+}
+
+/** A column is as wide as the steps since the last, as on the loss's axis, but always wide enough to point at. */
+function columnEdges(samples: Sample[]): number[] {
+  const least = (samples.at(-1)?.step ?? 0) / 100;
+  const edges = [0];
+  samples.forEach(({ step }, i) =>
+    edges.push(edges[i] + Math.max(step - (samples[i - 1]?.step ?? 0), least))
+  );
+  return edges.map(edge => edge / (edges.at(-1) || 1));
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -219,8 +220,10 @@ class Built:
         """The outermost expression has the last word: `logits = model(x)` says more than `out` inside."""
         last_use = {position: i for i, node in enumerate(self._nodes) for position in node["inputs"]}
         last_use[self.graph["root"] or -1] = len(self._nodes)
+        turns = Counter[Key]()
         for site, positions in sorted(self._expressions.values(), key=lambda each: len(each[1])):
-            if name := assigned_to(site):
+            turns[key_of(site)] += 1
+            if name := assigned_to(site, turns[key_of(site)] - 1):
                 leaving = (i for i in reversed(positions) if last_use.get(i, 0) > positions[-1])
                 self._nodes[next(leaving, positions[-1])]["variable"] = name
 
