@@ -37,6 +37,8 @@ class Doctor(Follower):
         self._methods["examine"] += extra
         self._found: list[Finding] = []
         self._steps = self._due = self._owed = 0
+        self._grace = 0
+        """Steps that a routine trace waits for one of the inspector's."""
         self._credit, self._credited = ALLOWANCE, perf_counter()
         self._eager = False
         self._nonfinite = next(each for each in self._checks if hasattr(each, "urgent"))
@@ -67,12 +69,19 @@ class Doctor(Follower):
 
     def wants_trace(self, novel: bool) -> bool:
         if novel:
-            self._steps, self._owed = 0, FIRST_STEPS
+            self._steps, self._owed, self._due = 0, FIRST_STEPS, 0
         elif self._eager:
             self._eager = False
             self._owed = self._owed or any(each.eager for each in self._checks)
-        if not self._owed and self._steps < self._due:
+        if not self._owed and self._steps < self._due + self._grace:
             return False
+        return self._can_afford()
+
+    def joins(self) -> bool:
+        self._grace = min(LONGEST_GAP, self._due)
+        return self._steps >= self._due and self._can_afford()
+
+    def _can_afford(self) -> bool:
         now = perf_counter()
         self._credit, self._credited = min(ALLOWANCE, self._credit + SHARE * (now - self._credited)), now
         return self._credit > (-OVERDRAFT if self._owed else 0)

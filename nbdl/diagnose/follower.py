@@ -19,6 +19,10 @@ class Follower:
         """Asked before each step. It is `novel` if it starts on a line that has not been seen."""
         return False
 
+    def joins(self) -> bool:
+        """Asked if it did not want a step that another follower does, which makes the trace cheap."""
+        return False
+
     def on_trace(self, trace: Trace) -> None:
         """The trace is valid until this returns."""
 

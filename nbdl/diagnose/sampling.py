@@ -103,7 +103,7 @@ class Sampler(Window):
         """A line is new. Its step is traced from here if that can be done, and otherwise the next is."""
         self._novel = True
         if not self.detailed and not self._pending():
-            self._wanting = [each for each in self.followers if self._ask(each)]
+            self._wanting = self._poll()
             if self._wanting:
                 self._restart()
                 self.detailed = True
@@ -217,11 +217,7 @@ class Sampler(Window):
         if len(self.steps) == 1:
             self._baseline = self.held
         self._follows = traced and (opened or self._follows)
-        self._wanting = []
-        if opened:
-            for follower in self.followers:
-                if self._ask(follower):
-                    self._wanting.append(follower)
+        self._wanting = self._poll() if opened else []
         self._novel = self._announced = self._graph = False
         self.detailed = bool(self._wanting)
         room = min(MOST_HELD, max(LEAST_HELD, 4 * self.undo.bytes))
@@ -273,12 +269,15 @@ class Sampler(Window):
 
     # ---- telling the followers
 
-    def _ask(self, follower: Follower) -> bool:
-        try:
-            return follower.wants_trace(self._novel)
-        except Exception as failure:
-            self._drop(follower, failure)
-            return False
+    def _poll(self) -> list[Follower]:
+        wanting = []
+        for follower in self.followers:
+            try:
+                if follower.wants_trace(self._novel):
+                    wanting.append(follower)
+            except Exception as failure:
+                self._drop(follower, failure)
+        return wanting and [each for each in self.followers if each in wanting or each.joins()]
 
     def _tell(self, method: str, *arguments: Any) -> None:
         for follower in self.followers:
