@@ -68,7 +68,8 @@ LAYERS = {
     "Conv3DTranspose(1, 2)": (1, 2, 2, 2, 2),
     "ReflectionPad2D(2)": IMAGE,
     "MaxPool2D(3, 2, ceil_mode=True)": IMAGE,
-    "AvgPool2D(3, 2, 1, count_include_pad=False)": IMAGE,
+    "AvgPool2D(3, 2, 1, False, 'NCHW', False)": IMAGE,
+    "MaxPool1D(3, 2, 0, 'NCW', True)": STEPS,
     **{
         f"{kind}Pool{rank}D()": (2, 2) + (4,) * rank
         for kind in ("Max", "Avg", "GlobalMax", "GlobalAvg")

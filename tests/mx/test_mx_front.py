@@ -94,6 +94,13 @@ def test_errors_name_the_block_or_the_symbol_and_the_line_that_made_it():
         total.infer_shape(a=(2,), b=(3,))
 
 
+def test_a_repeated_call_may_mix_positions_and_keywords():
+    x, index = nd.array([[1, 2], [3, 4]]), nd.array([1, 0])
+    for _ in range(2):
+        assert nd.pick(x, 0, index=index).asnumpy().tolist() == [3, 2]
+        assert nd.sum(x, None).asscalar() == 10
+
+
 def test_a_stale_gradient_stops_the_step_before_anything_changes():
     net = gluon.nn.Sequential()
     net.add(gluon.nn.Dense(2, in_units=2), gluon.nn.Dense(2, in_units=2))

@@ -17,6 +17,10 @@ from nbdl.nn import functional as F
 _CODES = "0 keeps a size, -1 infers one, -2 keeps the rest, -3 merges two, and -4 splits one"
 
 
+class ReshapeError(MXNetError, ValueError):
+    """MXNet's method raises the second, and its operator the first."""
+
+
 def _decoded(have: Shape, codes: Shape) -> list[int]:
     sizes: list[int] = []
     at, waiting = 0, list(codes)
@@ -52,7 +56,7 @@ def reshaped(have: Shape, codes: Shape, reverse: bool = False) -> Shape:
     except (IndexError, ZeroDivisionError, TypeError):
         pass
     message = f"reshape: an array of shape {have} has {count} elements, and cannot take the shape {codes}"
-    raise error(MXNetError, message, f"make the sizes multiply to {count}; {_CODES}")
+    raise error(ReshapeError, message, f"make the sizes multiply to {count}; {_CODES}")
 
 
 @op("Reshape", "reshape")

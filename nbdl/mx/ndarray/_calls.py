@@ -234,11 +234,8 @@ def invoke(op: Operator, kind: Any, args: Sequence[Any], kwargs: dict[str, Any])
             return _make(op, kind, kwargs, out)
         attrs = op.read(kwargs)
         _expect_inputs(op, inputs, op.input_names(attrs))
-        plain = (
-            len(kwargs) == given
-            and all(each is None for each in inputs[len(args) :])
-            and len(inputs) >= len(args)
-        )
+        by_position = all(each is None or isinstance(each, kind) for each in args)
+        plain = by_position and len(kwargs) == given
         fixed = "scalar" not in attrs and all(each.__class__ in _FIXED for each in kwargs.values())
         if key is not None and plain and fixed and len(_checked) < MOST_CHECKED:
             _checked[key] = attrs

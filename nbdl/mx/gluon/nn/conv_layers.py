@@ -126,19 +126,27 @@ class _Pool(_Windowed):
     _kind: str
 
     def __init__(
-        self,
-        pool_size: Any = 2,
-        strides: Any = None,
-        padding: Any = 0,
-        *,
-        layout: str | None = None,
-        ceil_mode: bool = False,
-        **kwargs: Any,
+        self, pool_size: Any = 2, strides: Any = None, padding: Any = 0, *rest: Any, **kwargs: Any
     ) -> None:
+        # The order of these two differs from class to class in MXNet.
+        layout_first = self._rank == 1 or (self._rank, self._kind) == (2, "max")
+        names = ["layout", "ceil_mode"][:: 1 if layout_first else -1] + ["count_include_pad"] * (
+            self._kind == "avg"
+        )
+        if len(rest) > len(names) or kwargs.keys() & names[: len(rest)]:
+            raise error(
+                TypeError, f"{type(self).__name__}: after padding it takes {', '.join(names)}, each once"
+            )
+        given = dict(zip(names, rest, strict=False)) | {
+            name: kwargs.pop(name) for name in names if name in kwargs
+        }
+        layout, ceil_mode = given.get("layout"), given.get("ceil_mode")
         super().__init__(**kwargs)
         self._kwargs = dict(self._sizes(kernel=pool_size, stride=strides or pool_size, pad=padding))
         self._kwargs.update(global_pool=False, pool_type=self._kind, layout=self._layout(layout))
         self._kwargs.update(pooling_convention="full" if ceil_mode else "valid")
+        if self._kind == "avg":
+            self._kwargs["count_include_pad"] = given.get("count_include_pad", True)
 
     def _alias(self) -> str:
         return "pool"
@@ -150,18 +158,6 @@ class _Pool(_Windowed):
         text = "size={kernel}, stride={stride}, padding={pad}, ceil_mode={0}, global_pool={global_pool}, "
         text += "pool_type={pool_type}, layout={layout}"
         return text.format(self._kwargs["pooling_convention"] == "full", **self._kwargs)
-
-
-class _MaxPool(_Pool):
-    _kind = "max"
-
-
-class _AvgPool(_Pool):
-    _kind = "avg"
-
-    def __init__(self, *args: Any, count_include_pad: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._kwargs["count_include_pad"] = count_include_pad
 
 
 class _GlobalPool(_Pool):
@@ -177,8 +173,8 @@ def _family(name: str, base: type, **members: Any) -> list[Any]:
 
 Conv1D, Conv2D, Conv3D = _family("Conv{}D", _Conv)
 Conv1DTranspose, Conv2DTranspose, Conv3DTranspose = _family("Conv{}DTranspose", _ConvTranspose)
-MaxPool1D, MaxPool2D, MaxPool3D = _family("MaxPool{}D", _MaxPool)
-AvgPool1D, AvgPool2D, AvgPool3D = _family("AvgPool{}D", _AvgPool)
+MaxPool1D, MaxPool2D, MaxPool3D = _family("MaxPool{}D", _Pool, _kind="max")
+AvgPool1D, AvgPool2D, AvgPool3D = _family("AvgPool{}D", _Pool, _kind="avg")
 GlobalMaxPool1D, GlobalMaxPool2D, GlobalMaxPool3D = _family("GlobalMaxPool{}D", _GlobalPool, _kind="max")
 GlobalAvgPool1D, GlobalAvgPool2D, GlobalAvgPool3D = _family("GlobalAvgPool{}D", _GlobalPool, _kind="avg")
 
