@@ -70,7 +70,7 @@ class Trainer:
         self._step(batch_size, ignore_stale_grad, False)
 
     def _step(self, batch_size: Any, ignore_stale_grad: bool, reduce: bool) -> None:
-        indices, copies, variables = [], [], []
+        indices, copies, variables = [], [], list[Any]()
         for index, param in enumerate(self._params):
             if param._grad_req == "null":
                 continue
