@@ -1,6 +1,8 @@
 import { button, html, tool } from './dom';
 import { formatShare, formatTime, plural } from './format';
+import { Host } from './host';
 import { Kernel } from './protocol';
+import { Run } from './runs';
 import { Tree } from './tree';
 
 const MOST_ROWS = 60;
@@ -17,13 +19,25 @@ export class KernelsView {
     this.root.hidden = true;
   }
 
-  say(text: string): void {
+  async load(host: Host, run: Run, tree: Tree): Promise<Kernel[] | null> {
+    this._say('Asking the kernel…');
+    try {
+      const kernels = (await host.request!('kernels', { run: run.id, revision: run.revision })) as Kernel[];
+      this._show(kernels, tree);
+      return kernels;
+    } catch (error) {
+      this._say(`The kernel gave no times: ${error instanceof Error ? error.message : String(error)}`);
+      return null;
+    }
+  }
+
+  private _say(text: string): void {
     this.root.replaceChildren(this._heading(''), html('p', 'nbdl-note', text));
   }
 
-  show(kernels: Kernel[], tree: Tree): void {
+  private _show(kernels: Kernel[], tree: Tree): void {
     if (!kernels.length) {
-      return this.say('The compiled function that ran this step has been replaced or deleted since.');
+      return this._say('The compiled function that ran this step has been replaced or deleted since.');
     }
     const total = kernels.reduce((sum, kernel) => sum + kernel.seconds, 0);
     const ranked = kernels.toSorted((a, b) => b.seconds - a.seconds);

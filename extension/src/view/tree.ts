@@ -136,6 +136,15 @@ export class Tree {
     return found.sort((a, b) => when(a) - when(b));
   }
 
+  /** The same thing in this graph, which has replaced `before`, as when a batch has another size. */
+  twinOf(target: Target, before: Tree): Target | null {
+    if (target.groups) {
+      const group = this.keys.indexOf(before.keys[target.groups[0]]);
+      return group < 0 ? null : { groups: [group] };
+    }
+    return this.graph.nodes[target.node]?.name === before.graph.nodes[target.node].name ? target : null;
+  }
+
   /** A name without the part that a frame around it already shows. */
   localName(name: string, frame: number | null): string {
     for (const group of this.around(frame)) {

@@ -9,7 +9,7 @@ import { ExportFormat, Host, Inspector, Place, Pointer, Tab } from './host';
 import { KernelsView } from './kernels';
 import { LossView } from './loss';
 import { targetsOf } from './marks';
-import { Kernel, Layer, WireSample } from './protocol';
+import { Layer, WireSample } from './protocol';
 import { Run, Runs, Sample } from './runs';
 import { Tabs } from './tabs';
 import { Target, Tree } from './tree';
@@ -96,9 +96,9 @@ export class View implements Inspector {
     this._loss.show(run);
     this._graph.show(run, this._tree, runs.opened);
     if (this._tree !== before) {
-      const kept = fresh ? null : this._twinOf(this._selected, before);
+      const kept = !fresh && before && this._selected && this._tree?.twinOf(this._selected, before);
       this._graph.light('lit', this._place ? (this._tree?.at(this._place) ?? []) : []);
-      this._select(kept);
+      this._select(kept || null);
     }
     this._flow.show(run, this._flow.root.hidden ? 0 : this._width);
     this._details.show(run, this._tree, this._selected);
@@ -256,18 +256,6 @@ export class View implements Inspector {
     }
   }
 
-  /** The same thing in the graph that has replaced `before`, as when a batch has another size. */
-  private _twinOf(target: Target | null, before: Tree | null): Target | null {
-    if (!target || !before || !this._tree) {
-      return null;
-    }
-    if (target.groups) {
-      const group = this._tree.keys.indexOf(before.keys[target.groups[0]]);
-      return group < 0 ? null : { groups: [group] };
-    }
-    return this._tree.graph.nodes[target.node]?.name === before.graph.nodes[target.node].name ? target : null;
-  }
-
   private _chooseLayer(layer: Layer, step: number | null): void {
     const group = this._tree!.graph.groups.findIndex(each => each.name === layer.name);
     this._graph.goTo(group < 0 ? { node: layer.parameters[0] } : { groups: [group] });
@@ -280,25 +268,9 @@ export class View implements Inspector {
     const [run, tree, panel] = [this._run, this._tree, this._kernels.root];
     panel.hidden = !panel.hidden;
     this._graph.toolbar.kernels.setAttribute('aria-pressed', String(!panel.hidden));
-    this._graph.kernels = null;
     this._graph.light('lit', []);
-    if (!panel.hidden && run && tree) {
-      this._kernels.say('Asking the kernel…');
-      try {
-        const kernels = (await this.host.request!('kernels', {
-          run: run.id,
-          revision: run.revision
-        })) as Kernel[];
-        if (!panel.hidden && tree === this._tree) {
-          this._graph.kernels = kernels;
-          this._kernels.show(kernels, tree);
-        }
-      } catch (error) {
-        this._kernels.say(
-          `The kernel gave no times: ${error instanceof Error ? error.message : String(error)}`
-        );
-      }
-    }
+    const kernels = !panel.hidden && run && tree ? await this._kernels.load(this.host, run, tree) : null;
+    this._graph.kernels = !panel.hidden && tree === this._tree ? kernels : null;
     this._graph.repaint();
   }
 
