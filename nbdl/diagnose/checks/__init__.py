@@ -22,6 +22,7 @@ ALL: tuple[type[Check], ...] = (
     optimizers.MadeInForward,
     clearing.ClearedEarly,
     clearing.NeverCleared,
+    clearing.NoBackward,
     shapes.Broadcast,
     mixing.MixedSamples,
     activations.DoubleActivation,

@@ -1,16 +1,18 @@
-"""Gradients that are cleared too seldom, or too soon."""
+"""Gradients that are cleared too seldom or too soon, or never computed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from nbdl.base.sites import RawSite
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import Check, finding, held
+from nbdl.diagnose.checks.check import Check, finding, forward, held
 from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.journal import parameters_of
 from nbdl.diagnose.measures import any_along, counted, norm, number, rms
-from nbdl.diagnose.trace import Clearing, Datum, Pass, Slot, Trace
+from nbdl.diagnose.trace import Clearing, Datum, Pass, Slot, Trace, Update, upstream
 
 MOST_TRACES = 40
 """In a row, while waiting for the steps of a loop that accumulates gradients."""
@@ -157,3 +159,41 @@ class ClearedEarly(Check):
         unstepped, self._unstepped = self._unstepped, []
         if not self._stepped and len(unstepped) == 3 and len({mark for _, mark in unstepped}) == 1:
             yield unstepped[0][0]
+
+
+class NoBackward(Check):
+    """A loop computes a loss and steps. One that only steps, to plot a schedule, has no loss."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[Finding, float | None]] = []
+        self._differentiated = False
+
+    def on_pass(self, plan: Any) -> None:
+        self._differentiated = True
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        self._differentiated |= bool(trace.passes)
+        for update in trace.updates[:1] if not self._differentiated and len(self._idle) < 3 else ():
+            if not any(each.gradient for each in update.changes):
+                self._note(update, trace)
+        return iter(())
+
+    def _note(self, update: Update, trace: Trace) -> None:
+        results = (each for call in reversed(forward(trace)) for each in call.results)
+        loss = next((each for each in results if each.requires_grad and not each.shape), None)
+        known = {id(each) for each in parameters_of(update.optimizer)}
+        data = [each for each in upstream([loss] if loss else []) if id(each.tensor) in known]
+        if loss and data:
+            found = finding(
+                "cleared-gradients",
+                "the loop has no backward(), so its steps have no gradients and change nothing",
+                "call loss.backward() before optimizer.step()",
+                [("stepped at", update.raw_site), ("loss at", loss.site)],
+            )
+            self._idle.append((found, _mark(data[0])))
+
+    def conclude(self) -> Iterator[Finding]:
+        idle, differentiated = self._idle, self._differentiated
+        self._idle, self._differentiated = [], False
+        if not differentiated and len(idle) == 3 and len({mark for _, mark in idle}) == 1:
+            yield idle[0][0]

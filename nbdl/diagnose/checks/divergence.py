@@ -22,6 +22,8 @@ FAR, VERY_FAR = 8, 1000
 """Times the loss's level."""
 LONG_STEP = 0.1
 """Of a weight's size. Far above its level, a loss is blamed on the steps only if they are this long."""
+LOWEST_LEVEL = 1e-3
+"""A loss that starts at 0, as the distance to a copy of the model does, rises on any step."""
 EARLY = 16
 MOST_LINES = 64
 
@@ -71,7 +73,7 @@ class Divergence(Check):
                 curve.early.append(loss)
                 # Under a warm-up the loss climbs step by step, and its level must not climb along.
                 climbs = len(curve.early) >= RISING and all(a < b for a, b in pairwise(curve.early))
-                curve.start = max(curve.early[0], 0 if climbs else median(curve.early), 1e-30)
+                curve.start = max(curve.early[0], 0 if climbs else median(curve.early), LOWEST_LEVEL)
                 curve.limit = FAR * curve.start
             return
         high, steps = curve.high, self._steps.get(key, _Steps([], [], 0.0))
@@ -131,7 +133,8 @@ def _steps_of(update: Update) -> _Steps:
 
 
 def _report(curve: _Curve, steps: _Steps) -> Finding:
-    evidence = [f"it was {number(curve.start)} at first, and then {', '.join(map(number, curve.high[-4:]))}"]
+    start = curve.start if curve.start > LOWEST_LEVEL or not curve.early else curve.early[0]
+    evidence = [f"it was {number(start)} at first, and then {', '.join(map(number, curve.high[-4:]))}"]
     if steps.rates:
         evidence.append(
             f"the learning rate is {', '.join(map(number, steps.rates))}, "

@@ -7,154 +7,16 @@ a softmax or a sequence layer that runs along them. After anything else that mix
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, entering, finding, forward, is_data, loss_function, made_by
+from nbdl.diagnose.checks.samples import NOT_SAMPLES, Mixed, Samples, State, follow
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.trace import Call, Datum, Trace, upstream
-from nbdl.ops import TABLE, Kind
-
-MOST_ELEMENTS = 1 << 24
-_ALONG = ("softmax", "log_softmax", "recurrent", "attention", "cumsum")
-_PER_SAMPLE = frozenset({"conv", "conv_transpose", "max_pool", "sum_pool"})
-
-
-class _Samples(NamedTuple):
-    """Sample numbers that broadcast to a value's shape, and the reshape that scrambled them, if one did."""
-
-    numbers: np.ndarray
-    scrambled: Call | None = None
-
-
-class _Mixed(NamedTuple):
-    """`culprit` is None if the mixing may be meant."""
-
-    culprit: Call | None
-    combined: Call | None = None
-
-
-_MEANT = _Mixed(None)
-_NOT_SAMPLES = _Mixed(None, Call("", [], [], None, None))
-"""The dimension that was followed is summed over by a layer, so it is one of features."""
-State = _Samples | _Mixed | None
-
-
-def _compact(numbers: np.ndarray) -> np.ndarray:
-    for d in range(numbers.ndim):
-        first = numbers[(slice(None),) * d + (slice(1),)]
-        if numbers.shape[d] > 1 and (not numbers.strides[d] or (numbers == first).all()):
-            numbers = first
-    return np.ascontiguousarray(numbers).reshape(numbers.shape)
-
-
-def _viewed(call: Call, state: _Samples, count: int) -> State:
-    shape = call.operands[0].shape
-    if math.prod(shape) > MOST_ELEMENTS:
-        return _MEANT
-    whole = np.broadcast_to(state.numbers, shape)
-    if call.name != "reshape":
-        return state._replace(numbers=_compact(TABLE[call.name].kernel(whole, *call.settings.values())))
-    to = call.results[0].shape
-    numbers = _compact(whole.reshape(to))
-    varying = [d for d, size in enumerate(numbers.shape) if size > 1]
-    astray = len(varying) == 1 and to[varying[0]] < count and count in to
-    if numbers.size == count and len(varying) == 1 and (np.diff(numbers.reshape(-1)) == 1).all():
-        return _Samples(numbers)
-    if astray or (len(varying) > 1 and numbers.size != count):
-        return _Samples(numbers, state.scrambled or call)
-    return state._replace(numbers=numbers)
-
-
-def _combined(call: Call, state: _Samples, dims: Sequence[int]) -> _Mixed | None:
-    """What comes of combining the elements along `dims`, unless that keeps the samples apart."""
-    if all(state.numbers.shape[d] == 1 for d in dims):
-        return None
-    if state.scrambled is not None:
-        return _Mixed(state.scrambled, call)
-    if call.name in _ALONG:
-        return _Mixed(call, call)
-    return _NOT_SAMPLES if call.name in ("linear", *_PER_SAMPLE) else _MEANT
-
-
-def _merged(states: Sequence[_Samples], rank: int) -> State:
-    numbers = [
-        each.numbers.reshape((1,) * (rank - each.numbers.ndim) + each.numbers.shape) for each in states
-    ]
-    scrambled = next((each.scrambled for each in states if each.scrambled), None)
-    if any(each.shape != numbers[0].shape or (each != numbers[0]).any() for each in numbers[1:]):
-        return _Mixed(scrambled)
-    return _Samples(numbers[0], scrambled)
-
-
-def _through(call: Call, states: list[State], count: int) -> State:
-    mixed = [each for each in states if isinstance(each, _Mixed)]
-    known = [each for each in states if isinstance(each, _Samples)]
-    if mixed or not known:
-        return min(mixed, key=lambda each: each.culprit is not None, default=None)
-    name, settings, first, rank = call.name, call.settings, states[0], len(call.results[0].shape)
-    op = TABLE.get(name)
-    if name == "index" and first is None and len(states) == 2:  # an embedding
-        return known[0]._replace(numbers=known[0].numbers[(..., *[None] * (rank - known[0].numbers.ndim))])
-    if name == "index" and len(known) == 1 and isinstance(first, _Samples):
-        picked = len(states) - 1
-        if first.numbers.shape[:picked] == (1,) * picked:
-            rest = first.numbers.shape[picked:]
-            return first._replace(numbers=first.numbers.reshape((1,) * (rank - len(rest)) + rest))
-    if name == "cat":
-        if len(known) < len(states) or any(each.numbers.shape[settings["dim"]] > 1 for each in known):
-            apart = all(each.numbers.shape[settings["dim"]] == 1 for each in known)
-            return _merged(known, rank) if apart else _MEANT
-        return _merged(known, rank)
-    if name == "matmul":
-        return _product(call, states, rank)
-    if (op is not None and (op.kind is Kind.ELEMENTWISE or _is_pointwise(call))) or name == "detach":
-        return _merged(known, rank)
-    if not isinstance(first, _Samples):
-        return _MEANT
-    if name in ("reshape", "permute", "slice", "expand"):
-        return _viewed(call, first, count)
-    if name in ("normalize", "pad") and (name == "normalize" or first.numbers.size == count):
-        return first if first.numbers.shape[0] in (1, call.results[0].shape[0]) or name != "pad" else _MEANT
-    if name == "linear" or name in _PER_SAMPLE:
-        return _combined(call, first, [-1] if name == "linear" else range(1, rank)) or first
-    if name == "recurrent":
-        return _combined(call, first, [0, 2]) or first._replace(numbers=first.numbers[None])
-    if name == "attention":
-        keys = states[1] if isinstance(states[1], _Samples) else first
-        return _combined(call, keys, [-2, -1]) or first
-    dims = settings.get("dims", [settings["dim"]] if "dim" in settings else None)
-    if dims is None:
-        return _MEANT
-    if first.numbers.ndim != rank:
-        return _combined(call, first, dims) or first._replace(numbers=first.numbers.squeeze(tuple(dims)))
-    return _combined(call, first, dims) or first
-
-
-def _is_pointwise(call: Call) -> bool:
-    op, shape = TABLE[call.name], call.results[0].shape
-    simple = op.kind is Kind.COMPOSITE and not op.attrs and call.name != "linear"
-    return simple and call.operands[0].shape == shape
-
-
-def _product(call: Call, states: list[State], rank: int) -> State:
-    kept = []
-    for state, summed in zip(states, (-1, -2), strict=True):
-        if isinstance(state, _Samples):
-            if mixed := _combined(call, state, [summed]):
-                return mixed
-            kept.append(state)
-    merged = _merged(kept, rank)
-    # An attention layer that returns its weights spells out the product of queries and keys.
-    return (
-        _Mixed(call, call)
-        if isinstance(merged, _Mixed) and not merged.culprit and "attend" in call.within
-        else merged
-    )
 
 
 def _is_loss_by_hand(call: Call) -> bool:
@@ -167,10 +29,12 @@ def _is_loss_by_hand(call: Call) -> bool:
     return call.name == "sub" or any(made_by(each) in ("log", "log_softmax") for each in call.operands)
 
 
-def _predictions(trace: Trace) -> Iterator[tuple[Datum, set[int], Call]]:
-    """What a loss compares with targets, with the sizes that the targets have, and that loss."""
+def _predictions(trace: Trace) -> Iterator[tuple[list[Datum], list[Datum], Call]]:
+    """What a line's losses are given, the first one's targets in each shape that they had, and that loss."""
     groups: dict[Any, list[tuple[Datum, Call]]] = {}
     for call in forward(trace):
+        if loss_function(call) == "ctc_loss":  # its first dimension is time, which has no targets
+            continue
         if loss_function(call) or (not call.scope and _is_loss_by_hand(call)):
             key = call.raw_site and (id(call.raw_site[0]), call.raw_site[1])
             groups.setdefault(key, []).extend((each, call) for each in entering(call) if each.shape)
@@ -179,8 +43,8 @@ def _predictions(trace: Trace) -> Iterator[tuple[Datum, set[int], Call]]:
         targets = [each for each, _ in given if not each.requires_grad]
         for guess, call in guesses[:1]:
             for target in [each for each in targets if each.shape[0] == guess.shape[0]][:1]:
-                views = upstream([target], lambda each: each.name == "reshape")
-                yield guess, {size for each in views for size in each.shape if size > 1}, call
+                views = list(upstream([target], lambda each: each.name == "reshape"))
+                yield list(dict.fromkeys(each for each, _ in guesses)), views, call
 
 
 def _batch(guess: Datum, sizes: set[int]) -> tuple[Datum, list[Call]] | None:
@@ -193,32 +57,42 @@ def _batch(guess: Datum, sizes: set[int]) -> tuple[Datum, list[Call]] | None:
         for operand in call.operands
         if not operand.requires_grad and operand.role != "parameter" and not sizes.isdisjoint(operand.shape)
     )
-    batch = next(given, None)
-    while batch is not None and (maker := batch.maker) is not None and maker.operands:
-        earlier = maker.operands[0]
-        moved = maker.name in ("reshape", "permute", "slice") or earlier.shape == batch.shape
-        if not moved or guess.shape[0] not in earlier.shape or earlier.role == "parameter":
+    if (form := next(given, None)) is None:
+        return None
+    forms, rows = [form], guess.shape[0]
+    while (maker := form.maker) is not None and maker.operands and maker.operands[0].role != "parameter":
+        if maker.name not in ("reshape", "permute", "slice") and maker.operands[0].shape != form.shape:
             break
-        batch = earlier
-    return None if batch is None else (batch, calls)
+        form = maker.operands[0]
+        if rows in form.shape:
+            forms.append(form)
+    # A form with fewer of the targets' sizes may have lost the samples' and kept one that only equals it.
+    batch = max(reversed(forms), key=lambda each: sum(size in sizes for size in each.shape))
+    folded = rows not in batch.shape and any(size % rows == 0 for size in batch.shape)
+    return None if folded else (batch, calls)
 
 
-def _follow(batch: Datum, axis: int, calls: list[Call], guess: Datum) -> State:
-    count = batch.shape[axis]
-    start = np.arange(count, dtype=np.int32).reshape(
-        [-1 if d == axis else 1 for d in range(len(batch.shape))]
-    )
-    states: dict[Datum, State] = {batch: _Samples(start)}
-    for call in calls:
-        if call is not batch.maker:
-            state = _through(call, [states.get(each) for each in call.operands], count)
-            states.update(dict.fromkeys(call.results, _MEANT if state else None) | {call.results[0]: state})
-    state = states.get(guess)
-    if isinstance(state, _Samples) and state.scrambled is not None and guess.shape[0] == count:
-        rows = state.numbers.reshape(len(state.numbers), -1)
-        if len(rows) != count or (rows != np.arange(count)[:, None]).any():
-            return _Mixed(state.scrambled)
-    return state
+def _is_taken_apart(mixed: Any, guess: Datum, others: list[Datum]) -> bool:
+    """Whether a loop gives the loss one part after another, so that a part may be a single sample."""
+
+    def is_later(datum: Datum) -> bool:
+        return datum.maker is not None and datum.maker.index > mixed.culprit.index
+
+    def picks(data: list[Datum]) -> set[Call]:
+        later = filter(is_later, upstream(data, lambda call: call.index > mixed.culprit.index))
+        return {each.maker for each in later if each.maker and each.maker.name == "slice"}
+
+    mine = picks([guess])
+    wholes = {call.operands[0] for call in mine}
+    return any(call.operands[0] in wholes for call in picks(others) - mine)
+
+
+def _is_transposed(end: State, targets: list[Datum]) -> bool:
+    """Whether a table of targets was flattened by rows, and the predictions for it by columns."""
+    table = next((each.shape for each in targets if len(each.shape) > 1), ())
+    if not isinstance(end, Samples) or len(table) != 2 or table[0] == table[1] or 1 in table:
+        return False
+    return any(np.array_equal(end.numbers.ravel(), each.T.ravel()) for each in np.indices(table))
 
 
 class MixedSamples(Check):
@@ -226,7 +100,8 @@ class MixedSamples(Check):
         self._done: set[Any] = set()
 
     def examine(self, trace: Trace) -> Iterator[Finding]:
-        for guess, sizes, loss in _predictions(trace):
+        for (guess, *others), targets, loss in _predictions(trace):
+            sizes = {size for each in targets for size in each.shape if size > 1}
             key = (loss.site, len(trace.ops))
             found = None if key in self._done else _batch(guess, sizes)
             self._done.add(key)
@@ -234,9 +109,12 @@ class MixedSamples(Check):
                 continue
             batch, calls = found
             axes = [d for d, size in enumerate(batch.shape) if size in sizes]
-            ends = [end for d in axes if (end := _follow(batch, d, calls, guess)) is not _NOT_SAMPLES]
-            if ends and all(isinstance(end, _Mixed) and end.culprit is not None for end in ends):
-                yield _report(ends[0], batch, axes[0], loss)
+            ends = [end for d in axes if (end := follow(batch, d, calls, guess)) is not NOT_SAMPLES]
+            if ends and all(isinstance(end, Mixed) and end.culprit is not None for end in ends):
+                if not _is_taken_apart(ends[0], guess, others):
+                    yield _report(ends[0], batch, axes[0], loss)
+            elif any(_is_transposed(end, targets) for end in ends):
+                yield _report_order(guess, targets, loss)
 
     def conclude(self) -> Iterator[Finding]:
         self._done.clear()
@@ -268,3 +146,14 @@ def _report(mixed: Any, batch: Datum, axis: int, loss: Call) -> Finding:
         places[:0] = [("layer made at", each._made) for each in built_in[:1]]
     evidence = f"the input {batch.shape} has {batch.shape[axis]} samples, and the loss a target for each"
     return finding("mixed-samples", message, fix, places, [evidence])
+
+
+def _report_order(guess: Datum, targets: list[Datum], loss: Call) -> Finding:
+    rows, columns = next(each.shape for each in targets if len(each.shape) > 1)
+    return finding(
+        "mixed-samples",
+        "the predictions and the targets are flattened in different orders, so the loss pairs them wrongly",
+        "transpose one of them before it is flattened",
+        [("predictions from", guess.site), ("targets from", targets[0].site), ("loss at", loss.raw_site)],
+        [f"the targets were {rows} by {columns}, and the predictions {columns} by {rows}"],
+    )

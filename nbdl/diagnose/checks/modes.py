@@ -166,6 +166,8 @@ class KeptGraphs(Check):
 
     def __init__(self) -> None:
         self._lines: dict[Key, _Graphs] = {}
+        self._rollouts: set[Key] = set()
+        """The lines whose kept graphs have been differentiated. The last episode may just be cut short."""
 
     def on_repeat(self, module: Any, site: RawSite | None, result: Any) -> None:
         while isinstance(result, tuple | list | dict) and result:
@@ -202,13 +204,17 @@ class KeptGraphs(Check):
         return iter(())
 
     def conclude(self) -> Iterator[Finding]:
-        return self._judge({}, final=True)
+        yield from self._judge({}, final=True)
+        self._rollouts.clear()
 
     def _judge(self, visited: Any, final: bool = False) -> Iterator[Finding]:
         lines, self._lines = self._lines, {}
         for key, graphs in lines.items():
             nodes = [node for each in graphs.nodes if (node := each()) is not None]
-            if graphs.most < LEAST_GRAPHS or any(node in visited or node.spent for node in nodes):
+            if graphs.most < LEAST_GRAPHS or key in self._rollouts:
+                continue
+            if any(node in visited or node.spent for node in nodes):
+                self._rollouts.add(key)
                 continue
             if nodes and not final:  # a later pass may be theirs
                 self._lines[key] = graphs

@@ -160,7 +160,7 @@ class UnscaledInput(Check):
             if given.array is None or result.array is None or not rms(given.array) > LARGE_INPUT:
                 continue
             later = list(downstream([result]))
-            if rms(result.array) < LARGE_OUTPUT or (later[:1] and later[0].name == "normalize"):
+            if rms(result.array) < LARGE_OUTPUT or _is_bounded(result):
                 continue
             if not any(map(has_weights, later)) and any(
                 each.role == "parameter" for each in upstream([given])
@@ -178,6 +178,12 @@ class UnscaledInput(Check):
                     f"the layer's output is {span(result.array)}",
                 ],
             )
+
+
+def _is_bounded(result: Datum) -> bool:
+    """Whether a norm follows, or the values are angles, as those of Fourier features are."""
+    later = [call.name for call in downstream([result], lambda call: call.name in ("mul", "add"))]
+    return (bool(later) and later[0] == "normalize") or "sin" in later or "cos" in later
 
 
 def _lines_behind(given: Datum) -> list[Any]:

@@ -1,5 +1,7 @@
 """Models with frozen, idle, silent or unusually scaled parts."""
 
+import copy
+
 import nbdl as torch
 import nbdl.nn.functional as F
 from nbdl import nn
@@ -322,3 +324,16 @@ def deep_residual_network():
         return F.cross_entropy(h[:, :4], y)
 
     return fit(blocks, loss_of, adam(blocks, lr=1e-3), steps=12)
+
+
+@sound
+def student_that_starts_as_its_teacher():
+    x, teacher = torch.randn(24, 6), mlp(6, 16, 4)
+    student, target = copy.deepcopy(teacher), teacher(x).detach() + 1e-5
+    return fit(student, lambda: F.mse_loss(student(x), target), adam(student, lr=0.03), steps=15)
+
+
+@sound
+def fourier_features_of_pixel_positions():
+    at, model = 255 * torch.rand(24, 2), nn.ModuleList([nn.Linear(2, 8), nn.Linear(8, 2)])
+    return fit(model, lambda: F.mse_loss(model[1](model[0](at).sin()), at / 255), adam(model), steps=3)

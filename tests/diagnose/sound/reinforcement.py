@@ -169,3 +169,18 @@ def quantile_regression():
         return ((levels[:, None] - (gap < 0).float()).abs() * gap.abs()).mean()
 
     return fit(model, loss_of)
+
+
+@sound
+def last_episode_cut_short():
+    policy = mlp(4, 8, 2)
+    optimizer, losses = adam(policy), []
+    for episode in range(3):
+        chosen = [policy(state).log_softmax(0)[0] for state in torch.randn(6, 4)]
+        if episode == 2:
+            break
+        optimizer.zero_grad()
+        (loss := -torch.stack(chosen).sum()).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses

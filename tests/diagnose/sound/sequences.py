@@ -242,3 +242,67 @@ def last_step_of_a_bidirectional_lstm():
         return F.cross_entropy(model[1](model[0](x)[0][:, -1]), y)
 
     return fit(model, loss_of, adam(model, lr=0.003), steps=12)
+
+
+@sound
+def tagging_one_sentence_at_a_time():
+    model = nn.ModuleList([nn.Embedding(11, 8), nn.LSTM(8, 8), nn.Linear(8, 3)])
+
+    def loss_of(words):
+        states, _ = model[1](model[0](words).view(len(words), 1, -1))
+        return F.cross_entropy(model[2](states.view(len(words), -1)), words % 3)
+
+    return fit(model, loss_of, steps=4, batches=[(words,) for words in sentences()])
+
+
+@sound
+def attention_among_the_nodes_of_one_graph():
+    nodes, labels = torch.randn(6, 8), torch.arange(6) % 3
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), nn.Linear(8, 3))
+    return fit(model, lambda: F.cross_entropy(model(nodes[None])[0], labels), steps=4)
+
+
+@sound
+def ranking_one_list():
+    documents, relevance, model = torch.randn(9, 6), torch.randn(9).softmax(0), mlp(6, 8, 1)
+    return fit(model, lambda: -(relevance * model(documents).squeeze(1).log_softmax(0)).sum(), steps=4)
+
+
+@sound
+def transcribing_with_ctc():
+    audio, spelled = torch.randn(4, 7, 3), sentences(4, 2, 5)
+    model = nn.ModuleList([nn.GRU(3, 8, batch_first=True), nn.Linear(8, 5)])
+
+    def loss_of():
+        scores = model[1](model[0](audio)[0]).transpose(0, 1).log_softmax(2)
+        return F.ctc_loss(scores, spelled, [7] * 4, [2] * 4)
+
+    return fit(model, loss_of, steps=2)
+
+
+@sound
+def as_many_sentences_as_words_cut_from_a_corpus():
+    corpus, model = sentences(12, 6), nn.ModuleList([nn.Embedding(11, 8), nn.GRU(8, 8), nn.Linear(8, 2)])
+
+    def loss_of():
+        states, _ = model[1](model[0](corpus[:6].t()))
+        return F.cross_entropy(model[2](states[-1]), corpus[:6, 0] % 2)
+
+    return fit(model, loss_of, steps=2)
+
+
+@sound
+def one_loss_for_each_sequence():
+    x, model = torch.randn(4, 7, 3), nn.ModuleList([nn.GRU(3, 8, batch_first=True), nn.Linear(8, 3)])
+    return fit(model, lambda: sum(map(F.mse_loss, model[1](model[0](x)[0]), x)), steps=2)
+
+
+@sound
+def channels_folded_into_the_batch():
+    x, model = torch.randn(4, 7, 3), nn.ModuleList([nn.GRU(1, 8, batch_first=True), nn.Linear(8, 7)])
+
+    def loss_of():
+        states, _ = model[0](x.transpose(1, 2).reshape(12, 7, 1))
+        return F.mse_loss(model[1](states[:, -1]).view(4, 3, 7).transpose(1, 2), x)
+
+    return fit(model, loss_of, steps=2)

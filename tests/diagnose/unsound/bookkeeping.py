@@ -380,3 +380,18 @@ def predictions_scored_in_numpy_with_dropout_on():
     losses = fit(model, lambda: F.cross_entropy(model(x), y))
     predicted = model(x).argmax(1).numpy()  # <- here
     return [*losses, (predicted == y.numpy()).mean()], lambda: not torch.equal(model(x), model(x))
+
+
+@unsound("cleared-gradients")
+def backward_left_out():
+    (x, y), model = table(), mlp(6, 16, 4)
+    optimizer, outcome = adam(model), harms.watch_still(model[0].weight)
+
+    @compiled
+    def step():
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        optimizer.step()  # <- here
+        return loss
+
+    return outcome([step().item() for _ in range(8)])

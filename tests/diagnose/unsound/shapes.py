@@ -238,3 +238,24 @@ def heads_joined_after_the_wrong_transpose():
         return model[1](x + joined).mean(1)
 
     return harms.rows_interact(fit(model, lambda: F.cross_entropy(predict(x), y), steps=15), predict, x)
+
+
+@unsound("mixed-samples")
+def tokens_into_an_encoder_without_batch_first():
+    tokens = sentences(words=10)
+    encoder = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0)  # <- here
+    model = nn.Sequential(nn.Embedding(11, 8), encoder, nn.Flatten(), nn.Linear(40, 2))
+    losses = fit(model, lambda: F.cross_entropy(model(tokens), tokens[:, 0] % 2), steps=4)
+    return harms.rows_interact(losses, model, tokens)
+
+
+@unsound("mixed-samples")
+def scores_by_time_and_targets_by_sentence():
+    tokens = sentences()
+    model = nn.Sequential(nn.Embedding(11, 8), nn.Linear(8, 11))
+
+    def loss_of():
+        scores = model(tokens.t())
+        return F.cross_entropy(scores.reshape(-1, 11), tokens.reshape(-1))  # <- here
+
+    return harms.stayed_above(fit(model, loss_of, adam(model, lr=0.1), steps=20), 0.3)
