@@ -12,6 +12,7 @@ import importlib
 import io
 import os
 import sys
+import sysconfig
 import threading
 import time
 import traceback
@@ -77,6 +78,8 @@ class Job:
         self.farewells: list[Farewell] = []
         self.closers: list[Callable[[], None]] = []
         """What has to be freed by all its ranks together, which is safe only when all are leaving."""
+        self.on_end: Callable[[], None] = lambda: None
+        """Called when this rank leaves in order, or has said why it fails."""
         self._pid = os.getpid()
         self._failed = 0
         """The status with which this rank is to end the job."""
@@ -130,7 +133,10 @@ class Job:
         self._sent += [self._control.isend(farewell, rank) for rank in range(self.size) if rank != self.rank]
 
     def _leave(self) -> None:
-        if os.getpid() != self._pid or self.mpi.Is_finalized():
+        if os.getpid() != self._pid:
+            return
+        self.on_end()
+        if self.mpi.Is_finalized():
             return
         _flush()
         if self._failed:
@@ -167,12 +173,13 @@ class Job:
         """Say which rank failed and where, and see to it that this process ends the job."""
         if os.getpid() != self._pid:
             return
+        self.on_end()
         code = getattr(failure, "code", 1) if isinstance(failure, SystemExit) else 1
         self._failed = 130 if isinstance(failure, KeyboardInterrupt) else code if code in range(1, 256) else 1
         lines = [
             f"{frame.f_code.co_filename}, line {line}"
             for frame, line in traceback.walk_tb(trace)
-            if not own_files[name := frame.f_code.co_filename] and "site-packages" not in name
+            if _is_users(frame.f_code.co_filename)
         ]
         where = "".join(f" at {each}" for each in getattr(failure, "sites", ())[:1] or lines[-1:])
         cause = str(getattr(failure, "summary", failure)).partition("\n")[0]
@@ -188,6 +195,11 @@ class Job:
         backstop = threading.Timer(SECONDS_TO_EXIT, self._abort)
         backstop.daemon = True
         backstop.start()
+
+
+def _is_users(filename: str) -> bool:
+    pythons = filename.startswith(("<frozen", sysconfig.get_path("stdlib") + os.sep))
+    return not (own_files[filename] or pythons or "site-packages" in filename)
 
 
 def _flush() -> None:

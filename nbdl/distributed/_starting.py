@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import importlib
 import io
+import mmap
 import multiprocessing.spawn
 import os
 import pickle
@@ -63,18 +64,21 @@ def become_rank() -> bool:
     """If `command` started this process, get it ready to be a rank."""
     if not os.environ.pop(_STARTING, None) or (place := _launcher.place()) is None:
         return False
+    at_work = mmap.mmap(-1, 1)  # a flag that both sides of the fork see
     if hasattr(os, "fork") and (child := os.fork()):
-        _attend(child, place)
+        _attend(child, place, at_work)
     faulthandler.enable()
     for stream in sys.stdout, sys.stderr:  # whole lines, at once, although they go to a pipe
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False)
-    _job.join()  # now, so that a rank that ends before init_process_group() is missed
+    if job := _job.join():  # now, so that a rank that ends before init_process_group() is missed
+        at_work[0] = 1
+        job.on_end = lambda: at_work.__setitem__(0, 0)
     return True
 
 
-def _attend(child: int, place: _launcher.Place) -> None:
-    """Wait for the rank's real process, which cannot say so itself if it is killed."""
+def _attend(child: int, place: _launcher.Place, at_work: mmap.mmap) -> None:
+    """Wait for the rank's real process, which cannot say so itself if it is killed or calls `os._exit`."""
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)  # the launcher sends them to the whole group
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -82,7 +86,11 @@ def _attend(child: int, place: _launcher.Place) -> None:
         hint = "; it may have run out of memory" if -code == signal.SIGKILL else ""
         cause = f"signal {-code} ({signal.strsignal(-code)}){hint}"
         sys.stderr.write(f"nbdl: rank {place.rank} of {place.size} was ended by {cause}\n")
-        sys.stderr.flush()
+    elif at_work[0]:  # the launcher now kills the others, and would pass on a status of 0
+        cause = f"os._exit({code}) or the like, which ends all ranks; use sys.exit"
+        sys.stderr.write(f"nbdl: rank {place.rank} of {place.size} was ended by {cause}\n")
+        code = code or 1
+    sys.stderr.flush()
     os._exit(128 - code if code < 0 else code)
 
 

@@ -8,10 +8,11 @@ import math
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from nbdl import serialization
 from nbdl.base import gpu
@@ -19,6 +20,8 @@ from nbdl.base.errors import error
 
 VERSION = 1
 START_AGAIN = "to start again, choose another folder or pass resume=False"
+_RESTORE = f"put back a good copy; or {START_AGAIN}"
+_UNSUMMED = "crc32:xxxxxxxx"
 
 
 def _lock(descriptor: int) -> bool:
@@ -49,6 +52,29 @@ def _storable(value: Any) -> Any:
     return list(map(_storable, value)) if isinstance(value, list) else value
 
 
+def _header(file: IO[bytes]) -> bytes:
+    """Of a safetensors file, which is left at its first tensor."""
+    return file.read(int.from_bytes(file.read(8), "little"))
+
+
+def _checksum(file: IO[bytes]) -> str:
+    total = 0
+    while piece := file.read(1 << 20):
+        total = zlib.crc32(piece, total)
+    return f"crc32:{total:08x}"
+
+
+def _seal(path: Path) -> None:
+    """Put the sum of the tensors' bytes in the place that was kept for it."""
+    with path.open("r+b") as file:
+        if (place := _header(file).find(_UNSUMMED.encode())) >= 0:  # a huge tree is not in the header
+            checksum = _checksum(file)
+            file.seek(8 + place)
+            file.write(checksum.encode())
+            file.flush()
+            os.fsync(file.fileno())
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,12 +85,15 @@ class Folder:
 
     def begin(self, resume: bool) -> dict[str, Any] | None:
         """Take the folder for this process, and read its checkpoint."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        if not _lock(self._open.enter_context((self.path / ".lock").open("ab")).fileno()):
+        with self._writing():
+            lock = self._open.enter_context((self.path / ".lock").open("ab"))
+        if not _lock(lock.fileno()):
             message = f"Run: another process is running in {self.path}"
             raise error(
                 RuntimeError, message, "give each run a folder; ranks share one after init_process_group()"
             )
+        with self._writing():  # now, and not after the training that the first checkpoint would keep
+            self._drafts.mkdir(exist_ok=True)
         shutil.rmtree(self._drafts, ignore_errors=True)
         if resume and self.checkpoint.exists():
             return self._read()
@@ -73,36 +102,61 @@ class Folder:
                 file.replace(f"{file}.old")
         return None
 
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            if not self.path.is_dir():  # it may also have been removed during the run
+                self.path.mkdir(parents=True, exist_ok=True)
+            yield
+        except OSError as failure:
+            reason = "it is a file" if self.path.is_file() else failure.strerror or failure
+            fix = "make room on its disk" if failure.errno == errno.ENOSPC else "choose another folder"
+            refusal = error(type(failure), f"Run: cannot write in the folder {self.path}: {reason}", fix)
+            refusal.errno = failure.errno
+            raise refusal from None
+
     def _read(self) -> dict[str, Any]:
-        saved = load(self.checkpoint)
+        try:
+            saved = load(self.checkpoint)
+        except (RuntimeError, EOFError) as failure:
+            reason = getattr(failure, "summary", failure)
+            raise error(type(failure), f"Run: {reason}", _RESTORE) from None
         version = saved.get("nbdl.run") if isinstance(saved, dict) else None
         if version is None:
             raise error(ValueError, f"Run: {self.checkpoint} is not the checkpoint of a Run", START_AGAIN)
         if version != VERSION:
             message = f"Run: {self.checkpoint} has format {version!r}, and this nbdl reads format {VERSION}"
             raise error(ValueError, message, "upgrade nbdl")
+        if (expected := saved.get("checksum", _UNSUMMED)) != _UNSUMMED:
+            with self.checkpoint.open("rb") as file:
+                _header(file)
+                if _checksum(file) != expected:
+                    message = f"Run: {self.checkpoint} is damaged: its tensors are not those that were saved"
+                    raise error(ValueError, message, f"{_RESTORE}. If you edited it, drop its 'checksum'")
         return saved
 
     def rewind(self, size: int) -> None:
-        """Drop the metrics of the steps that will be taken again."""
-        if self.metrics.exists() and self.metrics.stat().st_size > size:
-            os.truncate(self.metrics, size)
+        """Drop the metrics of the steps that will be taken again, and a line that was cut short."""
+        with self._writing(), self.metrics.open("a+b") as file:
+            file.seek(0)
+            file.truncate(file.read(size).rfind(b"\n") + 1)
 
     def append(self, rows: Iterable[Mapping[str, Any]]) -> None:
         lines = [json.dumps({name: _storable(value) for name, value in row.items()}) + "\n" for row in rows]
         if lines:
-            with self.metrics.open("ab") as file:
+            with self._writing(), self.metrics.open("ab") as file:
                 file.write("".join(lines).encode())
 
     def write(self, contents: Mapping[str, Any]) -> None:
-        with self.metrics.open("ab") as file:
-            os.fsync(file.fileno())
-            size = file.tell()
-        self._drafts.mkdir(exist_ok=True)
+        draft = self._drafts / self.checkpoint.name
         try:
-            draft = self._drafts / self.checkpoint.name
-            serialization.save({"nbdl.run": VERSION, **contents, "metrics_size": size}, draft)
-            draft.replace(self.checkpoint)
+            with self._writing(), self.metrics.open("ab") as file:
+                os.fsync(file.fileno())
+                self._drafts.mkdir(exist_ok=True)
+                own = {"nbdl.run": VERSION, "checksum": _UNSUMMED, "metrics_size": file.tell()}
+                serialization.save({**own, **contents}, draft)
+                _seal(draft)
+                draft.replace(self.checkpoint)
         finally:
             shutil.rmtree(self._drafts, ignore_errors=True)
 

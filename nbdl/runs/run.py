@@ -208,7 +208,7 @@ class Run:
         randomness.restore(rest["random"])
         loop.random_at_round, self._resuming = rest["random"], None
         item = next(iterator, END)
-        if item is not END:
+        if item is not END or depth:  # an epoch's steps are not saved after their last
             checkpoints.check_next(saved, loop.unit, item)
         return iterator, item
 
@@ -267,6 +267,8 @@ class Run:
                 f"Run: {folder.checkpoint} is from a loop over {unit}s, and this one is over {loop.unit}s"
             )
             raise error(ValueError, message, START_AGAIN)
+        optimizers = saved["rest"].get("optimizers", {})
+        self._state.check_optimizers(optimizers, f"Run: {folder.checkpoint}", START_AGAIN)
         self._restore(saved)
         self._state.randomness.check(saved["rest"]["random"])
         self._resuming, self._metrics.waiting = saved, []
@@ -313,6 +315,7 @@ class Run:
         rest |= {
             "random": random,
             "random_of_loops": [(each.random_at_start, each.random_at_round) for each in self._loops],
+            "optimizers": self._state.optimizers(),
             "totals": self._metrics.totals,
             "epoch_start": self._loops[0].state_at_round if len(self._loops) > 1 else None,
             "recorders": memoir.write(),

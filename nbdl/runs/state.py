@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nbdl import core, nn, optim
-from nbdl.base.errors import error
+from nbdl.base.errors import error, warn
 from nbdl.core import Tensor
 from nbdl.formats.encode import encode
 from nbdl.nn.parameter import is_lazy
@@ -65,6 +65,10 @@ def _get(thing: Any) -> Any:
     if isinstance(thing, np.ndarray):
         return thing
     return list(thing) if isinstance(thing, list | deque | set) else dict(_members(thing))
+
+
+def _is_setting(value: Any) -> bool:
+    return all(map(_is_setting, value)) if isinstance(value, tuple) else isinstance(value, int | float)
 
 
 def _copied(value: Any) -> Any:
@@ -131,6 +135,27 @@ class State:
             "gradients": [None if each.grad is None else each.grad.detach() for each in self._leaves()],
             "training": [each.training for each in self._modules()],
         }
+
+    def optimizers(self) -> dict[str, tuple[str, dict[str, str]]]:
+        """Each one's class, and the settings that it was made with, which a schedule does not change."""
+        return {
+            name: (type(each).__name__, {k: repr(v) for k, v in each.defaults.items() if _is_setting(v)})
+            for name, each in self.things.items()
+            if isinstance(each, optim.Optimizer) and hasattr(each, "defaults")
+        }
+
+    def check_optimizers(self, saved: Mapping[str, Any], label: str, fix: str) -> None:
+        """One optimizer loads another's state without a word, settings and all."""
+        for name, (kind, settings) in self.optimizers().items():
+            was, before = saved.get(name, (kind, {}))
+            if was != kind:
+                raise error(ValueError, f"{label} does not fit {name!r}: it is {kind}, and was {was}", fix)
+            for key, value in settings.items():
+                if before.get(key, value) != value:
+                    warn(
+                        f"{label} replaces {key}={value} in {name!r}, which was made with {before[key]} "
+                        f"then; set it in param_groups inside the loop, or {fix}"
+                    )
 
     def snapshot(self) -> dict[str, Any] | None:
         """A copy of what an epoch's first statements may read: all but gradients and optimizers' moments."""

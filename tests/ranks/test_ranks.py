@@ -94,7 +94,8 @@ time.sleep(10_000)
 @pytest.mark.parametrize(
     ("statement", "said"),
     [
-        ("[].pop()", "failed at {}, line 5: IndexError: pop from empty list"),
+        ("__import__('random').choice([])", "failed at {}, line 5: IndexError: Cannot choose from"),
+        ("os._exit(0)", "was ended by os._exit(0)"),
         ("sys.exit(3)", "failed at {}, line 5: SystemExit: 3"),
         ("os.kill(os.getpid(), 9)", "was ended by signal 9"),
     ],

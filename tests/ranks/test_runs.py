@@ -1,5 +1,6 @@
 """`nbdl.Run`: a resumed run equals an unbroken one, bit for bit."""
 
+import errno
 import importlib
 import json
 import math
@@ -258,6 +259,59 @@ def test_a_checkpoint_that_does_not_fit_is_kept(tmp_path):
     nbdl.save({"nbdl.run": 2}, tmp_path / "checkpoint.safetensors")
     with pytest.raises(ValueError, match="has format 2"):
         count(tmp_path, 2)
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"?"])
+def test_a_damaged_checkpoint_is_refused_and_kept(damage, tmp_path):
+    count(tmp_path, 1, {"model": nn.Linear(2, 2)})
+    file = tmp_path / "checkpoint.safetensors"
+    file.write_bytes(damaged := damage(file.read_bytes()))
+    with pytest.raises((EOFError, RuntimeError, ValueError), match=r"(?s)checkpoint\.safe.*a good copy"):
+        count(tmp_path, 2, {"model": nn.Linear(2, 2)})
+    assert file.read_bytes() == damaged
+
+
+def test_another_optimizer_or_rate_is_noticed(tmp_path):
+    parameters = list(nn.Linear(2, 2).parameters())
+    count(tmp_path, 1, {"optimizer": nbdl.optim.Adam(parameters, 0.1)})
+    with pytest.raises(ValueError, match="it is AdamW, and was Adam"):
+        count(tmp_path, 2, {"optimizer": nbdl.optim.AdamW(parameters, 0.1)})
+    with pytest.warns(UserWarning, match=r"replaces lr=0\.5 in 'optimizer', which was made with 0\.1"):
+        count(tmp_path, 2, {"optimizer": nbdl.optim.Adam(parameters, 0.5)})
+
+
+def test_an_epoch_that_has_shrunk_is_noticed(tmp_path):
+    with pytest.raises(Crash):
+        collect(tmp_path, lambda: nbdl.arange(4), 3)
+    with pytest.warns(UserWarning, match="next step's data is not what it was"):
+        collect(tmp_path, lambda: nbdl.arange(2))
+
+
+def test_a_folder_that_cannot_be_written_fails_before_the_first_step(tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    (tmp_path / "file").touch()
+    with pytest.raises(FileExistsError, match=r"cannot write in the folder .*: it is a file"):
+        next(iter(nbdl.Run(tmp_path / "file", {"a": []}).steps(1)))
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    with pytest.raises(PermissionError, match=r"(?s)cannot write in the folder .*choose another"):
+        next(iter(nbdl.Run(tmp_path, {"a": []}).steps(1)))
+
+
+def test_a_run_outlives_its_folder_and_a_torn_line(tmp_path):
+    def log(steps):
+        run = nbdl.Run(folder, {"a": []})
+        for step in run.steps(steps):
+            if step == 1:
+                shutil.rmtree(folder)
+            run.log(loss=1.0)
+
+    folder = tmp_path / "run"
+    log(3)
+    (folder / "metrics.jsonl").write_bytes((folder / "metrics.jsonl").read_bytes()[:-5])
+    log(4)
+    assert [each["step"] for each in rows(folder)] == [1, 3]
 
 
 def test_two_processes_cannot_share_a_folder(tmp_path):
