@@ -80,6 +80,8 @@ class Journal:
         self._roots: dict[int, Any] = {}
         """For a view among the step's results: the array from outside that it is a view of."""
         self._fresh: dict[Key, Began] = {}
+        self._written: tuple[Sequence[Value], list[Cell]] = [], []
+        """The last several values from outside that were written together, and their arrays."""
         self._numbered = False
         self._tapes: dict[int, tuple[Any, Any, list[int], list[int]]] = {}
         """By id: a tape, its entry, the inputs that it writes, and its other large ones."""
@@ -99,6 +101,7 @@ class Journal:
         self.next_step()
         self.undo.clear()
         self.held = self.largest = 0
+        self._written = [], []
         self._large, self._fresh, self._tapes = set(), {}, {}
 
     def overflowed(self) -> None:
@@ -164,11 +167,15 @@ class Journal:
             self.overflowed()
 
     def writing(self, values: Sequence[Value]) -> None:
-        met = self.undo.met
-        for cell in self._cells(values):
+        if values == self._written[0]:  # an optimizer's, again
+            return
+        met, cells = self.undo.met, self._cells(values)
+        for cell in cells:
             array = self._roots.get(cell) if cell.__class__ is int else cell
             if id(array) not in met and array is not None:
                 self.undo.save(array)
+        if len(cells) > 1 and all(cell is not None and cell.__class__ is not int for cell in cells):
+            self._written = values, cells
 
     def submitted(
         self,
@@ -179,7 +186,9 @@ class Journal:
         site: RawSite | None,
         scope: Scope | None,
     ) -> None:
-        cells, start = self._cells(values), self._serial
+        start, (written, known) = self._serial, self._written
+        again = values[: len(written)] == written
+        cells = known + self._cells(values[len(known) :]) if again else self._cells(values)
         if op is move.write and getattr(cells[1], "nbytes", 0) > LARGE:
             self._hold(cells[1])
         made = []

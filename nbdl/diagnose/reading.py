@@ -21,8 +21,17 @@ from nbdl.diagnose.trace import Call, Change, Clearing, Datum, Pass, Phase, Slot
 from nbdl.nn import Parameter
 
 
-def read(entries: Sequence[Any], passes: dict[Key, Began], shadows: Shadows, careful: bool = False) -> Trace:
-    """`careful` also keeps what routines read and write, for the search for a NaN."""
+def read(
+    entries: Sequence[Any],
+    passes: dict[Key, Began],
+    shadows: Shadows,
+    careful: bool = False,
+    fresh: bool = False,
+) -> Trace:
+    """`careful` also keeps what routines read and write, for the search for a NaN.
+
+    `fresh` says that the step has just ended, and that no other will use `shadows`.
+    """
     reader = _Reader(passes, careful)
     for entry in entries:
         if entry.__class__ is tuple:
@@ -35,7 +44,7 @@ def read(entries: Sequence[Any], passes: dict[Key, Began], shadows: Shadows, car
         else:
             getattr(reader, f"on_{entry.what}")(entry)
     reader.trace.latest = reader.latest
-    reader.trace.replay = partial(replay, reader.trace, reader.instructions, shadows)
+    reader.trace.replay = partial(replay, reader.trace, reader.instructions, shadows, fresh)
     return reader.trace
 
 
@@ -197,7 +206,8 @@ class _Reader:
             if self._phase == "update" and detail.node:  # a closure's forward pass
                 self._phase = call.phase = "forward"
         differentiated = self._pass_at(site, attrs[0]) if op is BACKWARD else None
-        self.instructions.append(Run(op, attrs, form, cells, first, written, call, differentiated))
+        updates = self._update is not None and op.is_routine and op is not BACKWARD and not form.results
+        self.instructions.append(Run(op, attrs, form, cells, first, written, call, differentiated, updates))
         if written:
             self.trace.writes.append(call)
         for cell in cells[:written]:

@@ -37,13 +37,20 @@ class Run(NamedTuple):
     written: int
     call: Call
     differentiated: Pass | None
+    updates: bool
+    """Whether it is a built-in optimizer's routine."""
 
 
 Instruction = Bind | Run
 
 
-def replay(trace: Trace, instructions: Sequence[Instruction], shadows: Shadows) -> None:
-    context = local.context
+def replay(trace: Trace, instructions: Sequence[Instruction], shadows: Shadows, fresh: bool) -> None:
+    """If the step is `fresh`, memory is as it left it. Then an optimizer that ended it need not run again."""
+    context, runs = local.context, [(i, each) for i, each in enumerate(instructions) if isinstance(each, Run)]
+    end = len(instructions)
+    while fresh and runs and runs[-1][1].updates:
+        end = runs.pop()[0]
+    shadows.will_write = not fresh or any(run.written for _, run in runs)
     last_use: dict[int, int] = {}
     for position, each in enumerate(instructions):
         for cell in each.cells if isinstance(each, Run) else (each.cell,):
@@ -52,8 +59,9 @@ def replay(trace: Trace, instructions: Sequence[Instruction], shadows: Shadows) 
     machine = _Machine(context, shadows)
     for position, each in enumerate(instructions):
         if isinstance(each, Bind):
-            machine.bind(each.datum, machine.fetch(each.cell))
-        else:
+            now = position > end and each.cell.__class__ is not int
+            machine.bind(each.datum, each.cell if now else machine.fetch(each.cell))
+        elif position < end:
             try:
                 machine.run(each)
             except Exception:

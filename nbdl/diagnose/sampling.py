@@ -208,7 +208,7 @@ class Sampler(Window):
         self.steps.append(entries)
         if traced and opened:
             with self.aside():
-                trace = read(entries, self.passes, Shadows(self.undo))
+                trace = read(entries, self.passes, Shadows(self.undo), fresh=failure is None)
                 trace.follows, trace.failure = self._follows, failure
                 for follower in self._wanting:
                     self._safely(follower, follower.on_trace, trace)

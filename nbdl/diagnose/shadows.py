@@ -93,6 +93,8 @@ class Shadows:
     def __init__(self, undo: Undo) -> None:
         self._undo = undo
         self.complete = undo.complete
+        self.will_write = True
+        """If not, the copies that `undo` has serve as they are."""
         self._rooms: dict[int, Any] = {}
         self._real: dict[int, Any] = {}
 
@@ -104,7 +106,7 @@ class Shadows:
             self._real[id(owner)] = owner
             return array
         if id(owner) not in self._rooms:
-            self._rooms[id(owner)] = _copy(saved[1])
+            self._rooms[id(owner)] = _copy(saved[1]) if self.will_write else saved[1]
         return _view(self._rooms[id(owner)], owner, array)
 
     def is_real(self, array: Any) -> bool:
