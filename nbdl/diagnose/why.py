@@ -129,7 +129,8 @@ def _history(root: Node) -> Iterator[Line]:
     if leaves:
         more = f" and {len(leaves) - 3} more" if len(leaves) > 3 else ""
         yield (
-            f"{counted(len(nodes), 'op')} lead to it from {', '.join(map(naming.name_of, leaves[:3]))}{more}",
+            f"{counted(len(nodes), 'op')} {'leads' if len(nodes) == 1 else 'lead'} to it from "
+            f"{', '.join(map(naming.name_of, leaves[:3]))}{more}",
             None,
         )
 

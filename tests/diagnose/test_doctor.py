@@ -70,3 +70,13 @@ def test_the_manuals_example_draws_its_finding(kind):
 def test_the_shared_mistakes_are_found():
     result = subprocess.run([sys.executable, SCORER], capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0 and "MISSED" not in result.stdout, result.stdout + result.stderr
+
+
+def test_a_static_step_with_no_backward_is_found():
+    model, x = nbdl.nn.Linear(2, 1), nbdl.ones(4, 2)
+    optimizer = nbdl.optim.SGD(model.parameters(), lr=0.1)
+    step = nbdl.compile(lambda x: (model(x).mean(), optimizer.step())[0], static=True)
+    with nbdl.watch(quiet=True) as watch:
+        for _ in range(8):
+            step(x)
+    assert ["no backward()" in each.message for each in watch.findings] == [True]

@@ -173,7 +173,7 @@ class NoBackward(Check):
 
     def examine(self, trace: Trace) -> Iterator[Finding]:
         self._differentiated |= bool(trace.passes)
-        for update in trace.updates[:1] if not self._differentiated and len(self._idle) < 3 else ():
+        for update in trace.updates[:1] if not self._differentiated and len(self._idle) < 2 else ():
             if not any(each.gradient for each in update.changes):
                 self._note(update, trace)
         return iter(())
@@ -195,5 +195,5 @@ class NoBackward(Check):
     def conclude(self) -> Iterator[Finding]:
         idle, differentiated = self._idle, self._differentiated
         self._idle, self._differentiated = [], False
-        if not differentiated and len(idle) == 3 and len({mark for _, mark in idle}) == 1:
+        if not differentiated and len(idle) == 2 and len({mark for _, mark in idle}) == 1:
             yield idle[0][0]
