@@ -168,7 +168,8 @@ def _graph(subject: Subject, wanted: Axes, is_default: bool) -> tuple[Graph, Axe
             subject.forget()
             if is_default:
                 reason = str(failure).removeprefix("onnx.export: ").partition("\n  fix: ")[0]
-                warn(f"onnx.export: the batch is fixed, as `dynamic_axes={{}}` asks. With others: {reason}")
+                fix = "if a fixed batch will do, pass dynamic_axes={}"
+                warn(f"onnx.export: the batch is fixed at the example's size: {reason}\n  fix: {fix}")
     return _graph_with(subject, last)
 
 
