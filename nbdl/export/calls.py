@@ -2,42 +2,17 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from nbdl.export import libraries
+from nbdl.export.arguments import Arguments
 from nbdl.export.libraries import STREAMS
 from nbdl.export.state import State
 from nbdl.export.things import NOTHING, Effect, Function, Thing, Things, Trait, having, reachable
 
 _CALLED = ("__call__", "forward", "hybrid_forward")
 _ITEMS = ("__getitem__", "__iter__", "__next__", "__len__")
-
-
-@dataclass
-class Arguments:
-    positional: list[Things] = field(default_factory=list)
-    named: dict[str | None, Things] = field(default_factory=dict)
-    """Under None is what was passed with a star."""
-    node: ast.Call | None = None
-    ignored: bool = False
-    """Whether the result is thrown away."""
-    reached: set[Thing] = field(default_factory=set)
-    """The objects that this call has been passed on to."""
-
-    @property
-    def things(self) -> Things:
-        return NOTHING.union(*self.positional, *self.named.values())
-
-    def is_on(self, keyword: str) -> bool:
-        given = [each.value for each in self.node.keywords if each.arg == keyword] if self.node else []
-        return any(not isinstance(value, ast.Constant) or value.value for value in given)
-
-    def opens_to_write(self) -> bool:
-        given = [*self.node.args[:2], *(each.value for each in self.node.keywords)] if self.node else []
-        modes = [set(x.value) for x in given if isinstance(x, ast.Constant) and isinstance(x.value, str)]
-        return any(mode <= set("rwaxbt+") and mode & set("wax+") for mode in modes)
 
 
 def ancestry(thing: Thing) -> Iterator[Thing]:
@@ -56,6 +31,7 @@ class Calls(State):
     def __init__(self) -> None:
         super().__init__()
         self._calling: set[Thing] = set()
+        self._hooks: set[Thing] = set()
 
     def follow(self, function: Function, given: Arguments, receiver: Things = NOTHING) -> Things:
         raise NotImplementedError
@@ -85,6 +61,8 @@ class Calls(State):
         if callee in given.reached:
             return NOTHING
         given.reached.add(callee)
+        if callee.method:
+            return self.library_method(frozenset(callee.parts), callee.method, given)
         return self._call_object(callee, given)
 
     def _call_object(self, callee: Thing, given: Arguments) -> Things:
@@ -92,7 +70,8 @@ class Calls(State):
             self.draw(STREAMS if callee.traits & (Trait.FOREIGN | Trait.STATEFUL) else ["torch"])
         if callee.traits & (Trait.STATEFUL | Trait.FOREIGN):
             self.change([callee])
-        if callee.traits & Trait.IN_PLACE and len(given.reached) == 1:
+        passes_on = callee.traits & (Trait.IN_PLACE | Trait.PASSES_ON) and len(given.reached) == 1
+        if passes_on and callee.traits & Trait.IN_PLACE:
             self.change(reachable(given.things))
         if callee.traits & Trait.FOREIGN and given.ignored:
             self.did(Effect.UNKNOWN)
@@ -103,11 +82,22 @@ class Calls(State):
         held -= given.reached
         if held:
             results |= self.call(held, replace(given, ignored=False))
-        return self.one(sources={callee, *given.things, *results}) | (NOTHING if callee.traits else results)
+        shared = given.things if passes_on else NOTHING
+        result = self.one(parts=shared, sources={callee, *given.things, *results})
+        return result | (results & given.things if callee.traits else results)
 
     def _call_methods(self, found: Things, receiver: Thing, given: Arguments) -> Things:
         functions = [each.function for each in found if each.function]
         return NOTHING.union(*(self.follow(each, given, frozenset({receiver})) for each in functions))
+
+    def call_special(self, things: Things, names: Iterable[str], given: Things) -> Things:
+        """The methods of the notebook's classes that Python's syntax may call."""
+        results = NOTHING
+        for thing in sorted((x for x in things if x.classes), key=lambda thing: thing.born):
+            for found in filter(None, (methods(thing, name) for name in names)):
+                with self.maybe():
+                    results |= self._call_methods(found, thing, Arguments(named={None: given}))
+        return results
 
     def _instantiate(self, kind: Thing, given: Arguments) -> Things:
         instance = self.new(classes=[kind])
@@ -187,13 +177,16 @@ class Calls(State):
         self.draw(libraries.streams_drawn(dotted, set(given.named)))
         if dotted.endswith(("autograd.backward", "autograd.grad")):
             self._backward(things)
-        if libraries.CHANGES_ARGUMENTS.search(name) or ".init." in dotted or given.is_on("inplace"):
-            changed = reachable(given.positional[0] if given.positional else things)
-            self.read_gradients(changed)
-            self.change(changed)
+        changed = reachable(given.changed_by(dotted))
+        self.read_gradients(changed)
+        self.change(changed)
+        if name in ("map", "starmap") and given.positional:
+            function, *columns = given.positional
+            self.call(
+                frozenset(x for x in function if not x.function), Arguments([*map(self.items, columns)])
+            )
         for owner in given.positional[0] if name == "setattr" and given.positional else ():
             owner.parts |= things - {owner}
-        self.change(reachable(given.named.get("out", NOTHING)))
         if name in libraries.ITERATES:
             taken = self.items(things)
             things = things if name == "iter" else taken
@@ -204,11 +197,14 @@ class Calls(State):
         if name in ("enumerate", "zip") and having(things, Trait.DISPLAY):
             return self._zipped(name, given)
         traits = libraries.traits_of_result(dotted)
-        if traits & Trait.MODEL and given.is_on("inplace"):
+        if traits & Trait.MODEL and given.is_in_place(name):
             traits |= Trait.IN_PLACE
+        if name == "defaultdict" and any(not thing.dotted for thing in things):
+            traits |= Trait.GROWS  # as a vocabulary that numbers its words
         self.change(having(things, Trait.OPTIMIZER))  # A scheduler sets the first rate.
-        shares = name not in libraries.GIVES_A_COPY and ".functional." not in dotted
-        return self.one(traits, things if shares else (), sources=set(things))
+        shares = libraries.may_share(dotted) or given.is_in_place(name)
+        result = self.one(traits, things if shares else (), sources=set(things))
+        return result.union(*(x.classes for x in things)) if dotted == "builtins.type" else result
 
     def _zipped(self, name: str, given: Arguments) -> Things:
         """Keeps the axes in `zip(axes, images)` apart from the images."""
@@ -241,7 +237,9 @@ class Calls(State):
 
     def _backward(self, things: Things) -> None:
         self.did(Effect.TRAINS)
-        self.add_gradients(reachable(things, through_sources=True))
+        within = reachable(things, through_sources=True)
+        self.add_gradients(within)
+        self.hand_over(within & self._hooks)
 
     def call_method(self, receivers: Things, name: str, given: Arguments) -> Things:
         """For those that are not modules."""
@@ -268,6 +266,10 @@ class Calls(State):
         if name == "backward":
             self._backward(receivers)
             return NOTHING
+        if name == "__subclasses__":
+            self.read_everything()
+        if name.startswith("register_") and "forward" not in name:
+            self._hooks.update(thing for thing in reachable(things) if thing.function)
         if name in ("setLevel", "addHandler"):
             self.did(Effect.SETS)
         if given.ignored and ((name in libraries.PRINTS and given.positional) or name in libraries.REPORTS):
@@ -277,8 +279,10 @@ class Calls(State):
             for thing in receivers if not name.startswith("set_") else ():
                 thing.parts |= things
             return within | things
-        changes = given.is_on("inplace") or (
-            name in libraries.CONVERTS and having(receivers, libraries.TRAINABLE)
+        changes = (
+            given.is_on("inplace")
+            or (name in libraries.CONVERTS and having(receivers, libraries.TRAINABLE))
+            or (name in libraries.CHANGES_IF_IGNORED and given.ignored)
         )
         if name in libraries.ONLY_READS and not changes and not (foreign and given.ignored):
             self.draw(["torch"] if libraries.SAMPLES.search(name) and "generator" not in given.named else [])

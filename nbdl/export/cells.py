@@ -11,6 +11,8 @@ from typing import Any
 KEEP = frozenset({"nbdl-keep", "keep"})
 SKIP = frozenset({"nbdl-skip", "skip", "skip-execution"})
 INTERRUPTED = "KeyboardInterrupt"
+_KINDS = ("code", "markdown", "raw", "heading", "html", "plaintext")
+"""Of cells. The last three are those of format 3."""
 
 
 @dataclass(eq=False)
@@ -105,6 +107,12 @@ def notebook_from(document: Any, name: str = "this") -> Notebook:
             raise ExportError(f"expected a Python notebook, but {name} is in {language}")
         sheets = document.get("worksheets", [document])
         every = [cell for sheet in sheets for cell in sheet["cells"]]
+        for i, each in enumerate(every, 1):
+            if each["cell_type"] not in _KINDS:
+                raise ExportError(
+                    f"expected code, markdown or raw cells, but cell {i} of {name} has the type "
+                    f"{each['cell_type']!r}\n  fix: correct its cell_type"
+                )
         cells = [_cell(each, i) for i, each in enumerate(every, 1) if each["cell_type"] == "code"]
     except (AttributeError, KeyError, TypeError) as failure:
         detail = f"has no {failure}" if isinstance(failure, KeyError) else "has another structure"

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from nbdl.export.calls import Arguments, Calls, ancestry, methods
+from nbdl.export import libraries
+from nbdl.export.arguments import Arguments
+from nbdl.export.calls import Calls, ancestry, methods
 from nbdl.export.text import COMPREHENSIONS, globals_within
 from nbdl.export.things import NOTHING, Effect, Frame, Function, Things, Trait, Undefined, having, reachable
 
@@ -50,6 +52,7 @@ class Expressions(Calls):
             case ast.Subscript(owner, index):
                 things = self.value(owner)
                 self.value(index)
+                self.change(having(things, Trait.GROWS))
                 return self.items(things, iterating=False)
             case ast.Starred(inner):
                 return self.items(self.value(inner))
@@ -88,7 +91,11 @@ class Expressions(Calls):
             return NOTHING
         lists = having(operands, Trait.CONTAINER)  # `+` and `*` on lists copy no items
         parts = NOTHING.union(*(each.parts for each in lists))
-        return self.one(Trait.CONTAINER if lists == operands else Trait.NONE, parts, sources=set(operands))
+        result = self.one(Trait.CONTAINER if lists == operands else Trait.NONE, parts, sources=set(operands))
+        return result | self.operate(operands)
+
+    def operate(self, operands: Things) -> Things:
+        return self.call_special(operands, libraries.OPERATORS, operands)
 
     def _attribute(self, owners: Things, name: str) -> Things:
         results = NOTHING
@@ -98,16 +105,20 @@ class Expressions(Calls):
                 results |= self.imported(f"{owner.dotted}.{name}")
             elif owner.traits & Trait.DISPLAY or name == "plot":
                 results |= self.one(Trait.DISPLAY)
+            elif name == "__class__" and owner.classes:
+                results |= set(owner.classes)
             elif found := methods(owner, name):
                 for function in (each.function for each in found if each.function):
                     if function.decorators & {"property", "cached_property"}:
                         results |= self.follow(function, Arguments(), frozenset({owner}))
-                    else:
+                    elif not function.decorators & {"setter", "deleter"}:
                         results |= self.one(parts=[owner, *found])
             elif holders:
                 results |= holders[0].fields[name]
             elif name not in _NUMBERS:
                 results |= {owner}
+                if libraries.is_changing_method(name):  # as in `push = items.append`
+                    results |= self.one(parts=[owner], method=name)
         if name in ("grad", "grad_fn"):
             self.read_gradients(reachable(owners))
         return results
@@ -116,6 +127,10 @@ class Expressions(Calls):
         match node.func:
             case ast.Attribute(ast.Call(ast.Name("super")), name):
                 return self.call_inherited(name, self._arguments(node, ignored))
+            case ast.Call(ast.Name("getattr"), [owner, _]) if ignored:
+                unknown = frozenset(thing for thing in self.value(owner) if not thing.dotted)
+                self.hand_over(unknown, None)
+                self.change(reachable(unknown))
             case ast.Attribute(owner, name):
                 receivers = self.value(owner)
                 given = self._arguments(node, ignored)
@@ -129,6 +144,7 @@ class Expressions(Calls):
 
     def _arguments(self, node: ast.Call, ignored: bool) -> Arguments:
         given, starred = Arguments(node=node, ignored=ignored), NOTHING
+        given.unseen = ignored and not self._is_shown(node)
         for each in node.args:
             if isinstance(each, ast.Starred) or None in given.named:
                 given.named[None] = starred = starred | self.value(each)
@@ -140,6 +156,10 @@ class Expressions(Calls):
                 starred = things = starred | self.items(things, iterating=False)
             given.named[keyword.arg] = things
         return given
+
+    def _is_shown(self, node: ast.expr) -> bool:
+        last = self.code.tree.body[-1]
+        return isinstance(last, ast.Expr) and last.value is node and ";" not in self.code.around(last)[1][:2]
 
     def _comprehension(self, node: Any) -> Things:
         targets = [x for each in node.generators for x in ast.walk(each.target) if isinstance(x, ast.Name)]
@@ -203,6 +223,11 @@ class Expressions(Calls):
 
     def _store(self, owners: Things, things: Things, attribute: str | None) -> None:
         owners -= having(owners, Trait.DISPLAY)
+        self.call_special(owners, ["__setattr__"] if attribute else ["__setitem__", "__delitem__"], things)
+        for owner in owners if attribute else ():
+            for function in (each.function for each in methods(owner, attribute or "")):
+                if function is not None and "setter" in function.decorators:
+                    self.follow(function, Arguments([things]), frozenset({owner}))
         holders = having(owners, Trait.CONTAINER) | {owner for owner in owners if owner.classes}
         self.change(holders | reachable(owners - holders))
         self.change((owner for owner in owners if owner.function and attribute), functions_too=True)

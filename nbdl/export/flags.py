@@ -19,6 +19,14 @@ _FRACTIONAL = re.compile(
 """Settings that take fractions, though the notebook may have given one as 0 or 1."""
 _WIDGET_SUFFIX = re.compile(r"_(w|widget|slider|dropdown|checkbox|box|input|text|picker|select|choice)$")
 _LONGEST_TEXT = 200
+NUMBER_OR_TEXT = """\
+def number_or_text(text):
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return text
+"""
+"""The type of a flag whose default is None."""
 
 
 @dataclass
@@ -29,6 +37,8 @@ class Flag:
     """The constant."""
     value: Any
     names: list[str]
+    wrapped: bool = False
+    """Whether the variable is made from it, as by `Path("data")`."""
 
     @property
     def attribute(self) -> str:
@@ -43,8 +53,8 @@ class Flag:
             parts.append(f"dest={self.attribute!r}")
         if kinds == {bool}:
             parts.append("action=argparse.BooleanOptionalAction")
-        elif isinstance(self.node, ast.Call):
-            parts.append(f"type={ast.unparse(self.node.func)}")
+        elif self.value is None:
+            parts.append("type=number_or_text")
         elif kinds != {str}:
             parts.append("type=float" if fractional else "type=int")
         remark = self.statement.code.remark(self.statement.node).lstrip("# ").replace("%", "%%")
@@ -58,9 +68,10 @@ class Flag:
 
 
 def _constant(node: ast.expr) -> Any:
+    """None for None too."""
     match node:
         case ast.Constant(str(text)):
-            return text if len(text) <= _LONGEST_TEXT and "\n" not in text else None
+            return text if len(text) <= _LONGEST_TEXT and node.lineno == node.end_lineno else None
         case ast.Constant(int() | float() as number):
             return number
         case ast.Call(ast.Name("Path") | ast.Attribute(_, "Path"), [ast.Constant(str(text))], []):
@@ -75,14 +86,15 @@ def _constant(node: ast.expr) -> Any:
             return (1.0 if float in kinds or fraction else 1) if kinds <= {int, float} else None
         case ast.List(items) | ast.Tuple(items) if 0 < len(items) <= 8:
             values = [_constant(item) for item in items]
-            if {type(value) for value in values} <= {int, float}:
+            types = {type(value) for value in values}
+            if types <= {int, float} or (types == {str} and all(isinstance(x, ast.Constant) for x in items)):
                 return values if isinstance(node, ast.List) else tuple(values)
     return None
 
 
 def _constants(node: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
     match node:
-        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+        case ast.Assign([ast.Name(name), *_], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
             pairs = [(name, value)]
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
             pairs = [
@@ -90,7 +102,9 @@ def _constants(node: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
             ]
         case _:
             pairs = []
-    return ((name, value) for name, value in pairs if _constant(value) is not None)
+    return (
+        (name, value) for name, value in pairs if _constant(value) is not None or ast.unparse(value) == "None"
+    )
 
 
 def find_flags(
@@ -106,7 +120,8 @@ def find_flags(
     read = set().union(*(facts[each].reads for each in kept))
     flags, taken = list[Flag](), Counter(["help"])
     for each, name, value in found:
-        constant = _constant(value)
+        constant, wrapped = _constant(value), isinstance(value, ast.Call)
+        value = value.args[0] if isinstance(value, ast.Call) else value
         varies = name in changing or (isinstance(constant, list) and each in changed)
         if (
             name.startswith("_")
@@ -117,7 +132,7 @@ def find_flags(
         if twin := next(
             (x for x in flags if x.variable == name and ast.dump(x.node) == ast.dump(value)), None
         ):
-            flags.append(Flag(name, each, value, constant, twin.names))  # set again, to the same
+            flags.append(Flag(name, each, value, constant, twin.names, wrapped))  # set again, to the same
             continue
         plain = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_")
         names = []
@@ -128,5 +143,5 @@ def find_flags(
                 option = f"{stem}_{taken[stem]}"
             taken.update([option, f"no_{option}"] if isinstance(constant, bool) else [option])
             names.append(option + "_" * keyword.iskeyword(option))
-        flags.append(Flag(name, each, value, constant, names))
+        flags.append(Flag(name, each, value, constant, names, wrapped))
     return flags

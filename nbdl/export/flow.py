@@ -6,7 +6,8 @@ import ast
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nbdl.export.calls import Arguments, ancestry, methods
+from nbdl.export.arguments import Arguments
+from nbdl.export.calls import ancestry, methods
 from nbdl.export.expressions import Expressions
 from nbdl.export.libraries import STREAMS
 from nbdl.export.state import Snapshot
@@ -18,6 +19,7 @@ from nbdl.export.things import (
     Facts,
     Frame,
     Function,
+    Thing,
     Things,
     Trait,
     having,
@@ -36,6 +38,7 @@ class Flow(Expressions):
         """The full name that each import binds, or "" if its name had that value already."""
         self.followed: set[ast.AST] = set()
         """The functions that have been called."""
+        self._metaclasses: dict[Thing, Things] = {}
         self._stack: list[ast.AST] = []
         self._jumps: list[Snapshot] = []
         self._returns: list[Snapshot] = []
@@ -140,6 +143,7 @@ class Flow(Expressions):
 
     def _run_AugAssign(self, node: ast.AugAssign) -> None:
         old, new = self.value(node.target), self.value(node.value)
+        self.operate(old | new)
         lists = [thing for thing in old if thing.traits & Trait.CONTAINER]
         self.change(reachable(old - set(lists)) | set(lists))
         for thing in lists:
@@ -193,13 +197,34 @@ class Flow(Expressions):
             self._annotation(case.guard)
         self._either([[], *(case.body for case in node.cases)])
 
+    def _repeat(self, body: Sequence[ast.stmt]) -> None:
+        """Again while a variable comes to stand for an older object than the loop, as in `a, b = b, a`."""
+        births, seen = self._births, set[tuple[str, Thing]]()
+
+        def held() -> set[tuple[str, Thing]]:
+            variables = (self.frame or self).variables
+            return {
+                (x, thing)
+                for x in names
+                for thing in getattr(variables.get(x), "things", ())
+                if thing.born <= births
+            }
+
+        names = set().union(*map(bound_names, body)) & (self.frame or self).variables.keys()
+        while True:
+            seen |= held()
+            self.run(body)
+            if held() <= seen:
+                return
+
     def _run_For(self, node: ast.For) -> None:
-        """A loop is taken to run at least once, but a constant set before it stays in case it does not."""
+        """A loop is taken to run at least once, but a value set before it stays in case it does not."""
         before, outer, self._jumps = self.snapshot(), self._jumps, []
         with self.noting_effects(node.iter):
             self.assign(node.target, self.items(self.value(node.iter)))
-        self.run(node.body)
-        constants = {name: old for name, old in before[0].items() if _is_initial_value(old)}
+        self._repeat(node.body)
+        rebound = {name: old for name, old in before[0].items() if self.variables.get(name) is not old}
+        constants = {name: old for name, old in rebound.items() if _is_initial_value(old)}
         self.restore(self.snapshot(), (constants, before[1]), *self._jumps)
         self._jumps = outer
         if node.orelse:
@@ -210,7 +235,7 @@ class Flow(Expressions):
     def _run_While(self, node: ast.While) -> None:
         self.value(node.test)
         before, outer, self._jumps = self.snapshot(), self._jumps, []
-        self.run(node.body)
+        self._repeat(node.body)
         self.restore(before, self.snapshot(), *self._jumps)
         self._jumps = outer
         self._either([node.orelse, []])
@@ -275,7 +300,15 @@ class Flow(Expressions):
     def _decorate(self, node: Any, things: Things) -> None:
         for decorator in reversed(node.decorator_list):
             wrapper = self.value(decorator)
-            if any(thing.function for thing in wrapper):
+            owner = getattr(decorator, "func", decorator)
+            owners = frozenset(self.values[owner.value] if isinstance(owner, ast.Attribute) else ())
+            if getattr(decorator, "attr", "") in ("getter", "setter", "deleter"):
+                things |= owners
+            elif owners and not any(x.dotted or x.classes or x.traits & Trait.CLASS for x in owners):
+                self.change(owners, functions_too=True)  # as `@convert.register` does
+                for each in owners:
+                    each.parts |= things
+            elif any(thing.function for thing in wrapper):
                 things |= self.call(wrapper, Arguments([things]))
             elif any(thing.dotted.rpartition(".")[2] == "register" for thing in wrapper):
                 self.did(Effect.UNKNOWN)
@@ -283,8 +316,7 @@ class Flow(Expressions):
 
     def _run_ClassDef(self, node: ast.ClassDef) -> None:
         bases = [thing for base in node.bases for thing in self.value(base)]
-        for keyword in node.keywords:
-            self.value(keyword.value)
+        metaclasses = NOTHING.union(*(self.value(keyword.value) for keyword in node.keywords))
         frame = Frame(self.code, self.frame, set().union(*map(bound_names, node.body)), is_class=True)
         with self.inside(frame):
             self.run(node.body)
@@ -294,7 +326,16 @@ class Flow(Expressions):
         for member in members:
             if member.function is not None and member.maker is self.statement:
                 member.function.owner = kind
-        self._decorate(node, frozenset({kind}))
+        self._metaclasses[kind] = metaclasses = metaclasses.union(
+            *(self._metaclasses.get(x, ()) for x in bases)
+        )
+        made = frozenset({kind})
+        hooks = [methods(base, "__init_subclass__") for base in bases]
+        hooks += [methods(each, name) for each in metaclasses for name in ("__new__", "__init__")]
+        for hook in NOTHING.union(*hooks):
+            if hook.function is not None:
+                self.follow(hook.function, Arguments(named={None: made}))
+        self._decorate(node, made)
 
     def call_inherited(self, name: str, given: Arguments) -> Things:
         frame = self.frame
@@ -320,4 +361,6 @@ _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 def _is_initial_value(binding: Binding) -> bool:
-    return not binding.things and all(isinstance(each.node, ast.Assign) for each in binding.binders)
+    costly = Trait.MODEL | Trait.OPTIMIZER | Trait.FOREIGN | Trait.DISPLAY
+    plain = not having(reachable(binding.things, through_sources=True), costly)
+    return plain and all(isinstance(each.node, ast.Assign) for each in binding.binders)

@@ -158,7 +158,7 @@ def traits_of_result(dotted: str) -> Trait:
     if within(dotted, "torch.vision.models", "torch.hub") or re.match(r"mxnet.*\.(nn|rnn|mod\w*)\.", dotted):
         return Trait.MODEL | Trait.RANDOM | Trait.STATEFUL
     if within(dotted, "torch.nn") and name[0].isupper() and not name.endswith("Loss"):
-        traits = Trait.MODEL
+        traits = Trait.MODEL | Trait.PASSES_ON if PASSES_ON.search(name) else Trait.MODEL
         if re.search("Dropout|RReLU|Transformer|Lazy|Fractional|RNN$|GRU$|LSTM$|Attention", name):
             traits |= Trait.RANDOM
         return traits | Trait.STATEFUL if re.search("BatchNorm|InstanceNorm|Lazy", name) else traits
@@ -169,9 +169,55 @@ def traits_of_result(dotted: str) -> Trait:
     return Trait.NONE
 
 
-CHANGES_ARGUMENTS = re.compile(
-    r"[^_]_$|^(shuffle|copyto|put|place|setattr|delattr|heap\w+|insort\w*)$|(weight|spectral|grad|global)_norm$"
+PASSES_ON = re.compile("identity|flatten|dropout", re.IGNORECASE)
+TAKES_INPLACE = re.compile(r"elu|silu|mish|dropout|^hard|^threshold", re.IGNORECASE)
+_CHANGES_ARGUMENTS = re.compile(
+    r"[^_]_$|\.init(\.|$)|(weight|spectral|grad|global)_norm$|\.(prune|parametrize)\."
+    r"|\.(shuffle|copyto|put\w*|place|at|fill_diagonal|(set|del)(attr|item)|heap\w+|insort\w*)$"
+    r"|^operator\.i(add|sub|mul|\w+div|concat|or|and)$"
+    r"|^builtins\.(list|dict|set)\.|^torch\.nn\.Module\."
 )
+CHANGES_EVERY_ARGUMENT = re.compile(r"\.(vector_to_parameters|update_bn)$")
+
+
+def may_share(dotted: str) -> bool:
+    """Whether a function's result may be one of its arguments, hold one, or be a view of one."""
+    name = dotted.rpartition(".")[2]
+    if ".functional." in dotted:
+        return bool(PASSES_ON.search(name))
+    return name not in GIVES_A_COPY or dotted in ("builtins.max", "builtins.min", "builtins.sum")
+
+
+def changes_arguments(dotted: str) -> bool:
+    return bool(_CHANGES_ARGUMENTS.search(dotted))
+
+
+def may_be_called_to_change(dotted: str) -> bool:
+    """For a call whose result is neither used nor shown."""
+    name = dotted.rpartition(".")[2]
+    explained = WRITES_FILES.search(name) or changes_the_process(dotted) or name.startswith("assert")
+    return not (explained or name in GIVES_A_COPY or name in ONLY_READS or name == "backward")
+
+
+def first_output(dotted: str) -> int | None:
+    """The position from which the arguments of a NumPy function are written to."""
+    module, _, name = dotted.rpartition(".")
+    function = vars(np).get(name) if module == "numpy" else None
+    return function.nin if isinstance(function, np.ufunc) else None
+
+
+def is_changing_method(name: str) -> bool:
+    in_place = name.endswith("_") and not name.startswith("_") and hasattr(Tensor, name)
+    return in_place or name in CHANGES_CONTAINER or name in CHANGES_QUIETLY or name in ("step", "backward")
+
+
+_BINARY = _words("add sub mul matmul truediv floordiv mod pow and or xor lshift rshift")
+OPERATORS = sorted(
+    {f"__{form}{name}__" for name in _BINARY for form in ("", "r", "i")}
+    | {f"__{name}__" for name in _words("neg invert eq ne lt le gt ge contains")}
+)
+CHANGES_IF_IGNORED = _words("subtract resize partition put rename replace")
+"""Methods that give a result for some types, and change others."""
 ITERATES = _words("iter next list tuple set dict sum min max sorted any all stack cat concatenate array join")
 CHANGES_CONTAINER = _words("""append appendleft extend insert pop popleft popitem remove clear update add
     discard sort reverse setdefault set_postfix set_description set_postfix_str close refresh""")

@@ -10,7 +10,7 @@ import warnings
 from dataclasses import dataclass, field
 
 from nbdl.export.cells import Cell, ExportError, Note, problem
-from nbdl.export.text import DROPPED, GONE, Code, parse
+from nbdl.export.text import DROPPED, GONE, Code, in_scope, parse
 
 MODULES = ("contextlib", "os", "runpy", "subprocess")
 """That translations use."""
@@ -43,6 +43,7 @@ class Translation:
                     elif isinstance(node, ast.Import | ast.ImportFrom) and "tqdm" in code.segment(node):
                         code.replace(node, _for_a_terminal(code.segment(node)))
                 code = code.edited()
+            code = _with_one_namespace(code)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 compile(code.tree, "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
@@ -111,6 +112,11 @@ class Translation:
             return f"{DROPPED}()"
         if name in ("env", "set_env") and (pair := re.fullmatch(r"(\w+)\s*[= ]\s*(.*)", rest)):
             return f"os.environ[{pair[1]!r}] = {_expanded(pair[2])}"
+        bare = any(isinstance(each, ast.Expr) and each.value is call for each in ast.walk(code.tree))
+        if name == "pwd" and not bare:
+            return "os.getcwd()"
+        if name == "env" and rest.isidentifier() and not bare:
+            return f"os.environ[{rest!r}]"
         if name == "cd" and words and not words[-1].startswith("-"):
             folder = _expanded(" ".join(word for word in words if word != "-q"))
             return f"os.chdir(os.path.expanduser({folder}))" if "~" in rest else f"os.chdir({folder})"
@@ -135,6 +141,15 @@ class Translation:
         advice = "run it before the script, or tag the cell nbdl-keep"
         self.notes.append(Note(f"`!{command}` is left out: {advice}", cell, line))
         return f"{DROPPED}()"
+
+
+def _with_one_namespace(code: Code) -> Code:
+    """At the top of a cell the locals are the globals, which in `main()` they are not."""
+    for node in in_scope(code.tree):
+        match node:
+            case ast.Call(ast.Name("locals" | "vars" | "dir" as name), [], []):
+                code.replace(node, "sorted(globals())" if name == "dir" else "globals()")
+    return code.edited()
 
 
 def _for_a_terminal(statement: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 
 from nbdl.export import libraries
 from nbdl.export.distribute import Additions
-from nbdl.export.flags import Flag, find_flags
+from nbdl.export.flags import NUMBER_OR_TEXT, Flag, find_flags
 from nbdl.export.flow import Flow
 from nbdl.export.magics import Translation
 from nbdl.export.selection import Selection
@@ -212,7 +212,8 @@ class Layout:
             text = self._paragraphs(group)
             parts.append(f"with {package}.hybrid():\n{indent(text)}" if hybrid and text else text)
         waits = (ast.Await, ast.AsyncFor, ast.AsyncWith)
-        is_async = any(isinstance(x, waits) for each in self._body for x in in_scope(each.node))
+        nodes = [x for each in self._body for x in in_scope(each.node)]
+        is_async = any(isinstance(x, waits) or getattr(x, "is_async", False) for x in nodes)
         body = indent("\n\n".join(filter(None, [*parts, self._more.end])))
         return (
             f"{'async ' * is_async}def {name}():\n{body}",
@@ -226,6 +227,8 @@ class Layout:
             by_variable[flag.variable].append(flag)
         above = set().union(*(bound_names(each.node) for each in (*self._header, *self._definitions)))
         constants, lines = [], ["parser = argparse.ArgumentParser(description=__doc__)"]
+        if any(flag.value is None for flag in self.options):
+            lines.insert(0, NUMBER_OR_TEXT)
         for flag in self.options:
             default = (
                 ast.unparse(flag.node)
@@ -234,10 +237,11 @@ class Layout:
             )
             alone = len(by_variable[flag.variable]) == 1 and flag.variable not in {
                 "parser",
+                "number_or_text",
                 *above,
                 *BUILTINS,
             }
-            if flag.variable in self._shared and alone and not isinstance(flag.node, ast.Call):
+            if flag.variable in self._shared and alone and not flag.wrapped:
                 constants.append(f"{flag.variable} = {default}")
                 default = flag.variable
             lines.append(flag.declaration(default))

@@ -106,6 +106,9 @@ class State:
         else:
             old = frame.variables.get(name) if frame is not self.frame else None
             frame.variables[name] = Binding(things | old.things if old else things, frozenset())
+            if self.frame is not None and name in self.frame.nonlocals:
+                frame.closure = frame.closure or self.new()
+                self.change([frame.closure])
         if self.frame is not None and (frame is None or name in self.frame.nonlocals):
             self._log.append(0)
 
@@ -114,6 +117,7 @@ class State:
         frame = self._frame_of(name)
         if frame is not None and name in frame.variables:
             things = frame.variables[name].things
+            self.observe(frozenset({frame.closure} if frame.closure else ()))
         elif name in self.variables and (frame is None or frame.is_class):
             things = self._read_global(name)
         elif frame is not None:

@@ -25,6 +25,10 @@ class Trait(enum.Flag):
     """Calling it changes it."""
     IN_PLACE = enum.auto()
     """Calling it changes its argument."""
+    PASSES_ON = enum.auto()
+    """Calling it may give its argument, or a view of that."""
+    GROWS = enum.auto()
+    """Looking a key up may add it."""
     CONSUMED = enum.auto()
     """Any use changes it: an iterator, a file, a generator of random numbers."""
     FOREIGN = enum.auto()
@@ -60,6 +64,8 @@ class Thing:
     expression: ast.AST | None = None
     """That made it."""
     function: Function | None = None
+    method: str = ""
+    """If it may be a method of a library's object, which is its part, the name."""
     classes: list[Thing] = field(default_factory=list)
     """An instance's class, or the bases of a class."""
     parts: set[Thing] = field(default_factory=set)
@@ -130,6 +136,8 @@ class Frame:
     receiver: Things = NOTHING
     owner: Thing | None = None
     """The class that the function was defined in."""
+    closure: Thing | None = None
+    """Stands for its variables, once an inner function has assigned to one."""
 
 
 @dataclass(eq=False)
