@@ -113,8 +113,11 @@ class Doctor(Follower):
         self.hurried = False
         self._run("on_window", window)
 
-    def on_step(self) -> None:
-        self._steps += 1
+    def is_attentive(self) -> bool:
+        return any(each.is_waiting() for each in self._checks)
+
+    def on_steps(self, count: int) -> None:
+        self._steps += count
         if self._found:
             self.flush()
 

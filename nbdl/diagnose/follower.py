@@ -16,7 +16,7 @@ class Follower:
     """Set to have the window end with this step."""
 
     def wants_trace(self, novel: bool) -> bool:
-        """Asked before each step. It is `novel` if it starts on a line that has not been seen."""
+        """Asked before a step. It is `novel` if it starts on a line that has not been seen."""
         return False
 
     def joins(self) -> bool:
@@ -29,8 +29,12 @@ class Follower:
     def on_loss(self, site: RawSite | None, loss: float) -> None:
         pass
 
-    def on_step(self) -> None:
-        """Called after each step, traced or not, when no recorded op is waiting."""
+    def on_steps(self, count: int) -> None:
+        """Called after each step, or after several of a routine, when no recorded op is waiting."""
+
+    def is_attentive(self) -> bool:
+        """Whether it has to hear of every step and every pass, even in a routine."""
+        return False
 
     def on_window(self, window: Window) -> None:
         """Called before the window's steps are forgotten."""

@@ -232,7 +232,7 @@ class Journal:
     def differentiating(
         self, plan: Plan, outputs: Sequence[Tensor], site: RawSite | None, adds: bool
     ) -> None:
-        key = key_of(site)
+        key = (id(site[0]), site[1]) if site else (0, 0)
         began = self._fresh.get(key)
         if began is None or self.detailed or began.steps != plan.steps:
             owners = [

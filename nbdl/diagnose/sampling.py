@@ -39,6 +39,10 @@ MOST_CALLS = 2
 PATIENCE = 0.25
 """Seconds, after which `autograd.grad` ends a step too."""
 MOST_SITES = 1024
+ROUTINE, COAST, BRIEF = 100, 15, 0.003
+"""Once `ROUTINE` steps have brought nothing new, and take under `BRIEF` seconds, followers hear of `COAST`
+more at a time. A native step pushes Python out of the caches, so each call between two steps costs a
+microsecond."""
 
 
 class Sampler(Window):
@@ -64,6 +68,9 @@ class Sampler(Window):
         """By line and mode: the site, `_count` at its last call, and its calls since that changed."""
         self._seen: dict[Key, RawSite | None] = {}
         self._optimizers: dict[int, Any] = {}
+        self._routine = self._coast = self._untold = self._room = 0
+        """Steps: since anything new, that may yet pass untold, and that have. Then bytes that may be held."""
+        self._losses: list[tuple[RawSite | None, float]] = []
 
     # ---- where steps end
 
@@ -79,6 +86,7 @@ class Sampler(Window):
             known[1], known[2], self.opened = self._count, 1, True
             self._graph = self._graph or grad
             return None
+        self._coast = 0
         if known is None:
             if len(self._calls) >= MOST_SITES:
                 self._calls.clear()
@@ -120,12 +128,14 @@ class Sampler(Window):
             self.edits[id(parameter)] = site
 
     def differentiating(self, plan: Any, outputs: Any, site: RawSite | None, adds: bool) -> None:
-        super().differentiating(plan, outputs, site, adds)
+        Window.differentiating(self, plan, outputs, site, adds)
         self._count += 1
         self._graph = False
-        self.opened, self._adds, self._site = True, adds, key_of(site)
+        self.opened, self._adds, self._site = True, adds, (id(site[0]), site[1]) if site else (0, 0)
         if self._site not in self._seen:
             self._see(site)
+        elif self._coast:
+            return
         if self.detailed and self._boundary is not None and _earliest(plan) < self._began:
             self._inner.add(self._boundary)
         for follower in self.followers:
@@ -186,10 +196,15 @@ class Sampler(Window):
             self.settled()
 
     def settled(self, replayed: bool = False) -> None:
-        if self.closing or (replayed and self._announced):
-            self.finish()
-        else:
+        if not self.closing and not (replayed and self._announced):
             self.overflowed()
+        elif self._coast and not self._novel and self.held <= self._room:
+            self._coast -= 1
+            self._untold += 1
+            self.steps.append(self.next_step())
+            self._announced = self._graph = False
+        else:
+            self.finish()
 
     def overflowed(self) -> None:
         if self.opened or not self.detailed:
@@ -203,7 +218,9 @@ class Sampler(Window):
 
     def finish(self, failure: BaseException | None = None, restart: bool = False) -> None:
         """End the step here. No recorded op may be waiting."""
-        opened, traced = self.opened, self.detailed
+        opened, traced, count, self._untold = self.opened, self.detailed, self._untold + 1, 0
+        self._routine, brief = 0 if self._novel else self._routine + count, perf_counter() - self._started
+        self._tell_losses()
         entries = self.next_step()
         self.steps.append(entries)
         if traced and opened:
@@ -229,10 +246,12 @@ class Sampler(Window):
         if restart or self.is_large or self.held - self._baseline > room:
             self.failure = failure
             self._restart(restart or len(self.steps) >= STEPS_PER_WAIT)
-        self._started = perf_counter()
+        self._started, self._room = perf_counter(), self._baseline + room
+        if self._routine >= ROUTINE and brief < BRIEF * count and self.steps and not self.detailed:
+            self._coast = 0 if any(each.is_attentive() for each in self.followers) else COAST
         for follower in self.followers:
             try:
-                follower.on_step()
+                follower.on_steps(count)
             except Exception as raised:
                 if hasattr(raised, "finding"):  # the user asked for it
                     raise
@@ -240,6 +259,7 @@ class Sampler(Window):
 
     def _restart(self, may_wait: bool = True) -> None:
         self.may_wait = may_wait
+        self._tell_losses()
         if may_wait and self.context.late_losses is not None:
             self.context.late_losses.deliver(wait=True)
         if self.entries:
@@ -297,7 +317,14 @@ class Sampler(Window):
         if local.context is self.context:
             self.opened = self._announced = True
             if loss is not None:
-                self.on_late_loss(site, loss)
+                self._losses.append((site, loss))
+                if not self._coast or loss - loss:  # it is not finite
+                    self._tell_losses()
+
+    def _tell_losses(self) -> None:
+        losses, self._losses, self._coast = self._losses, [], 0
+        for site, loss in losses:
+            self.on_late_loss(site, loss)
 
     def on_late_loss(self, site: RawSite | None, loss: float) -> None:
         if local.context is self.context:

@@ -31,7 +31,7 @@ from nbdl.notebook.runs import Runs
 INTERVAL = 0.2
 """Seconds between samples and between messages. Jupyter's server drops messages that come much faster."""
 
-TIME_SHARE = 0.02
+TIME_SHARE = 0.015
 """Steps so large that sampling them would take more of the time than this are sampled less often."""
 
 HEAD_START = 0.03
@@ -169,7 +169,7 @@ class Feed(Follower):
                 self._sample_at, self._early_step = now + INTERVAL, self._steps * 2
         return self._asked
 
-    def on_step(self) -> None:
+    def on_steps(self, count: int) -> None:
         now = self._clock()
         if now >= self._send_at + (INTERVAL / 4 if self._asked else 0):
             self._send_news(now)

@@ -24,6 +24,10 @@ class Check:
     def examine(self, trace: Trace) -> Iterable[Finding]:
         return ()
 
+    def is_waiting(self) -> bool:
+        """Whether its `on_pass` has to be called for every pass."""
+        return False
+
     def conclude(self) -> Iterable[Finding]:
         """Called when a cell or the watch ends, for what only the whole run can show."""
         return ()

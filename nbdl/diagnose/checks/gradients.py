@@ -149,6 +149,9 @@ class Starved(Check):
         self._suspects: list[_Suspect] = []
         self._passes = 0
 
+    def is_waiting(self) -> bool:
+        return bool(self._suspects)
+
     def on_pass(self, plan: Any) -> Iterator[Finding] | None:
         self._passes += 1
         return self._review(plan) if self._suspects else None

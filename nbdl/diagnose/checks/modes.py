@@ -184,6 +184,9 @@ class KeptGraphs(Check):
             if graphs.most >= LEAST_GRAPHS and not graphs.name:
                 graphs.name = naming.name_of(module)
 
+    def is_waiting(self) -> bool:
+        return bool(self._lines)
+
     def on_pass(self, plan: Any) -> Iterator[Finding] | None:
         return self._judge(plan.slots) if self._lines else None
 
