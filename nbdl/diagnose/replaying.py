@@ -44,16 +44,17 @@ class Run(NamedTuple):
 Instruction = Bind | Run
 
 
-def _is_in_memory(run: Run) -> bool:
-    """Whether it is an update whose outcome can be read. Weights made in this step have no array here."""
-    return run.updates and all(cell.__class__ is not int for cell in run.cells[: run.written])
+def _are_in_memory(later: Sequence[Instruction]) -> bool:
+    """Whether the weights that these look at can be read. Those made in this step have no array here."""
+    binds = (each for each in later if isinstance(each, Bind) and each.datum.role == "parameter")
+    return all(each.cell.__class__ is not int for each in binds)
 
 
 def replay(trace: Trace, instructions: Sequence[Instruction], shadows: Shadows, fresh: bool) -> None:
     """If the step is `fresh`, memory is as it left it. Then an optimizer that ended it need not run again."""
     context, runs = local.context, [(i, each) for i, each in enumerate(instructions) if isinstance(each, Run)]
     end = len(instructions)
-    while fresh and runs and _is_in_memory(runs[-1][1]):
+    while fresh and runs and runs[-1][1].updates and _are_in_memory(instructions[runs[-1][0] :]):
         end = runs.pop()[0]
     shadows.will_write = not fresh or any(run.written for _, run in runs)
     last_use: dict[int, int] = {}
