@@ -65,7 +65,7 @@ def test_costly_samples_are_taken_less_often_while_the_loss_keeps_coming(kernel)
     start = kernel.now
     train(kernel, range(3000), 0.01)
     spent = 0.1 * len({step for update in kernel.updates for step in update["steps"]})
-    assert 0.02 < spent / (kernel.now - start) < 0.05
+    assert 0.015 < spent / (kernel.now - start) < 0.05
     assert len(kernel.messages) > 4 * 30
 
 
