@@ -64,7 +64,7 @@ def test_the_importing_cell_is_already_watched(frontend):
     published = frontend.run(f"import nbdl\n{TRAIN}", "second")
     (opened,) = of_kind("comm_open", published)
     assert (opened["target_name"], opened["data"]) == (TARGET, {"version": VERSION})
-    first, last = (message["data"]["updates"][0] for message in of_kind("comm_msg", published))
+    first, *_, last = (message["data"]["updates"][0] for message in of_kind("comm_msg", published))
     assert (first["live"], last["live"]) == (True, False)
     source = {"label": "cell [2], line 2", "text": TRAIN, "cell": "second", "line": 2}
     assert source.items() <= last["source"].items()
@@ -107,7 +107,8 @@ def test_a_run_ends_with_its_cell_however_the_cell_ends(frontend):
         f"import asyncio\nawait asyncio.sleep(0)\n{TRAIN}",
     ]:
         updates = [message["data"]["updates"][0] for message in of_kind("comm_msg", frontend.run(code))]
-        assert [update["live"] for update in updates] == [True, False], code
+        *running, last = (update["live"] for update in updates)  # a slow cell sends more than one
+        assert set(running) == {True} and not last, code
         assert updates[-1]["source"]["cell"] == "cell"
 
 
