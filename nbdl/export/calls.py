@@ -27,11 +27,17 @@ def methods(thing: Thing, name: str) -> Things:
     return frozenset(each for each in found if each.function)
 
 
+def one_of_each_class(things: Things) -> list[Thing]:
+    ordered = sorted((thing for thing in things if thing.classes), key=lambda thing: thing.born)
+    return list({tuple(thing.classes): thing for thing in ordered}.values())
+
+
 class Calls(State):
     def __init__(self) -> None:
         super().__init__()
         self._calling: set[Thing] = set()
         self._hooks: set[Thing] = set()
+        self._special: set[tuple[object, Thing]] = set()
 
     def follow(self, function: Function, given: Arguments, receiver: Things = NOTHING) -> Things:
         raise NotImplementedError
@@ -90,14 +96,15 @@ class Calls(State):
         functions = [each.function for each in found if each.function]
         return NOTHING.union(*(self.follow(each, given, frozenset({receiver})) for each in functions))
 
-    def call_special(self, things: Things, names: Iterable[str], given: Things) -> Things:
-        """The methods of the notebook's classes that Python's syntax may call."""
-        results = NOTHING
-        for thing in sorted((x for x in things if x.classes), key=lambda thing: thing.born):
-            for found in filter(None, (methods(thing, name) for name in names)):
-                with self.maybe():
-                    results |= self._call_methods(found, thing, Arguments(named={None: given}))
-        return results
+    def call_special(self, things: Things, names: Iterable[str], given: Things) -> None:
+        """The methods that Python's syntax may call. Each once in a statement, since they use one another."""
+        instances = frozenset(thing for thing in things if thing.classes)
+        for thing in one_of_each_class(instances):
+            for method in (each for name in names for each in methods(thing, name)):
+                if method.function is not None and (self.statement, method) not in self._special:
+                    self._special.add((self.statement, method))
+                    with self.maybe():
+                        self.follow(method.function, Arguments(named={None: given}), instances)
 
     def _instantiate(self, kind: Thing, given: Arguments) -> Things:
         instance = self.new(classes=[kind])

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbdl.export import libraries
 from nbdl.export.arguments import Arguments
-from nbdl.export.calls import Calls, ancestry, methods
+from nbdl.export.calls import Calls, ancestry, methods, one_of_each_class
 from nbdl.export.text import COMPREHENSIONS, globals_within
 from nbdl.export.things import NOTHING, Effect, Frame, Function, Things, Trait, Undefined, having, reachable
 
@@ -91,11 +91,15 @@ class Expressions(Calls):
             return NOTHING
         lists = having(operands, Trait.CONTAINER)  # `+` and `*` on lists copy no items
         parts = NOTHING.union(*(each.parts for each in lists))
+        self.operate(operands)
         result = self.one(Trait.CONTAINER if lists == operands else Trait.NONE, parts, sources=set(operands))
-        return result | self.operate(operands)
+        # An operator of the notebook's may give its operand's like, whose methods have to be followed.
+        return result | {
+            x for x in one_of_each_class(operands) if any(methods(x, y) for y in libraries.OPERATORS)
+        }
 
-    def operate(self, operands: Things) -> Things:
-        return self.call_special(operands, libraries.OPERATORS, operands)
+    def operate(self, operands: Things) -> None:
+        self.call_special(operands, libraries.OPERATORS, operands)
 
     def _attribute(self, owners: Things, name: str) -> Things:
         results = NOTHING

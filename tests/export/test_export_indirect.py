@@ -57,6 +57,12 @@ ROUTES = {
     ],
     "subclasses": ["class B: ...", "class D(B): ...", "y = y * len(B.__subclasses__())"],
     "setter": [SETTER, "rate.value = 0.01", ""],
+    "method of a sum": [
+        SEEN,
+        "class C:\n    def __add__(s, o): return C()\n    def note(s): seen.append(1)\nc = C() + 1",
+        "c.note()",
+        COUNT,
+    ],
     "setitem": [SEEN, with_method("__setitem__"), "c[0] = 1", COUNT],
     "setattr": [SEEN, with_method("__setattr__"), "c.a = 1", COUNT],
     "operator": [SEEN, with_method("__radd__"), "d = 1 + c", COUNT],
@@ -137,3 +143,11 @@ def test_flags_for_none_texts_and_a_path_whose_import_is_in_main(tmp_path):
 def test_a_cell_of_an_unknown_type_is_not_passed_over():
     with pytest.raises(ExportError, match="cell 2 of this has the type 'Code'"):
         notebook_from(document("k = 1", ("k = 2", {"cell_type": "Code"}), "print(k)"))
+
+
+def test_operators_that_use_one_another_are_followed_once_each():
+    names = ["add", "sub", "mul", "truediv"]
+    body = "".join(f"    def __{x}__(s, o): return V(s.v + o.v) * s - o\n" for x in names)
+    cells = [f"class V:\n    def __init__(s, v): s.v = v\n{body}", "a = V(1)", "print(a + a)"]
+    flow = pipeline.Draft(notebook_from(document(*cells)).cells).flow
+    assert 0 < flow._calls < 20
