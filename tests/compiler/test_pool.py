@@ -1,5 +1,6 @@
 """How many threads native code gets, and what they survive."""
 
+import ctypes
 import os
 import signal
 import threading
@@ -12,7 +13,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import nbdl
 from nbdl.compiler import threads
-from nbdl.compiler.cpu import jit, pool
+from nbdl.compiler.cpu import crowding, jit, pool
+from nbdl.compiler.cpu.ir import Function
 
 V1 = "cpu,cpuacct/job/cpu.cfs_"
 
@@ -105,6 +107,28 @@ def test_a_worker_on_the_callers_core_stays_away(product, monkeypatch):
     finally:
         os.sched_setaffinity(0, allowed)
         pool.current.pool.dismiss()
+
+
+@pytest.mark.skipif(
+    not crowding._CAN_MOVE or len(os.sched_getaffinity(0)) < 2, reason="needs two cores, and to pin threads"
+)
+def test_a_worker_leaves_the_callers_core_and_keeps_its_affinity():
+    f = Function("i64", "i64 %callers")
+    crowding.Watch(f, lambda: "%callers")
+    f.do(f"ret i64 {crowding.core(f)}")
+    (code,) = jit.build([f.source().cold()], jit.host())
+    core_after_start = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(code.address)
+    allowed, moves = os.sched_getaffinity(0), 0
+    try:
+        for core in sorted(allowed)[:2] * 10:
+            os.sched_setaffinity(0, {core})
+            assert core_after_start(core) == core and os.sched_getaffinity(0) == {core}
+            os.sched_setaffinity(0, allowed)
+            moves += core_after_start(core) != core
+            assert os.sched_getaffinity(0) == allowed
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert moves >= 15  # The system is free to move it back.
 
 
 def test_python_threads_run_while_the_pool_is_resized(product):

@@ -19,7 +19,7 @@ import numpy as np
 
 from nbdl.base.errors import FallbackWarning, warn
 from nbdl.compiler.cpu import jit
-from nbdl.compiler.cpu.crowding import Watch
+from nbdl.compiler.cpu.crowding import Watch, core
 from nbdl.compiler.cpu.ir import Function, Int
 from nbdl.compiler.cpu.jit import python_function
 from nbdl.ops.memory import aligned_bytes
@@ -31,7 +31,7 @@ _PATIENCE = 8
 
 # The shared table, in 64-bit words. What different threads write is 128 bytes apart.
 _THREADS, _SPINS, _STOP, _NAP_LOCK = range(4)
-_KERNEL, _ARGUMENTS, _UNITS, _GRAIN, _TASKS, _SCRATCH, _SCRATCH_SIZE, _BUSY = range(16, 24)
+_KERNEL, _ARGUMENTS, _UNITS, _GRAIN, _TASKS, _SCRATCH, _SCRATCH_SIZE, _BUSY, _CORE = range(16, 25)
 _DONE, _FAILED = 32, 33
 _SEATS, _SEAT_WORDS = 48, 16
 _RUN, _ASLEEP, _LOCK = range(3)  # in a seat; a run is `next << 32 | stop`
@@ -132,6 +132,7 @@ def _share() -> jit.Source:
         _GRAIN: "%grain",
         _TASKS: "%tasks",
         _SCRATCH_SIZE: "%size",
+        _CORE: core(f),
         _DONE: "0",
         _FAILED: "0",
     }.items():
@@ -170,7 +171,7 @@ def _serve() -> jit.Source:
     f.need(_work())
     seat, idle = _seat(f, "%me"), f.let("alloca i64")
     f.put(idle, 0, 0)
-    watch = Watch(f)
+    watch = Watch(f, lambda: _read(f, "%pool", _CORE))
     with f.forever():
         with f.when(_has_tasks(f, _read(f, seat, _RUN))):
             f.do("call void @work(ptr %pool, i64 %me)")
@@ -244,7 +245,7 @@ class Pool:
         self._table = aligned_bytes(8 * (_SEATS + threads * _SEAT_WORDS)).view(np.int64)
         self._table[:] = 0
         self.address = self._table.ctypes.data
-        self._table[[_THREADS, _NAP_LOCK]] = threads, _held_lock()
+        self._table[[_THREADS, _NAP_LOCK, _CORE]] = threads, _held_lock(), -1
         self._table[_SPINS] = SPIN_SECONDS / min(self._time_a_spin(_CALL(spin)) for _ in range(3))
         self.workers: list[threading.Thread] = []
         try:
