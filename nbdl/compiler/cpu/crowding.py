@@ -5,8 +5,8 @@ core is worse than having no worker. It compares the time that passes with the t
 keeps losing some it stays away for a while, and the others take its tasks. It does the same if it keeps
 taking the caller's own core.
 
-First it tries another core. In a virtual machine Linux often wakes a thread beside the caller although a core is
-idle, and the worker would go away again each time before it was moved.
+First it tries another core. In a virtual machine Linux often wakes a thread beside the caller although a
+core is idle, and the worker would go away again each time before it was moved.
 """
 
 from __future__ import annotations
