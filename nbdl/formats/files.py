@@ -9,19 +9,21 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+AGAIN = "copy, download or save it again"
 _CHUNK = 2**22
+_LONGEST = 400
 
 
 class Unreadable(Exception):
     """What is wrong with a file, and one fix. Whoever opened the file adds its name."""
 
     def __init__(self, problem: str, fix: str = "") -> None:
-        super().__init__(problem)
-        self.fix = fix
+        super().__init__(printable(problem))
+        self.fix = printable(fix)
 
 
 class Refused(Unreadable):
@@ -30,6 +32,32 @@ class Refused(Unreadable):
 
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, EOFError)
 """What Python raises when a reader meets a value of the wrong kind."""
+
+
+def printable(text: str) -> str:
+    """A message quotes the file, whose text can have any length and can hold a terminal's commands."""
+    if len(text) > _LONGEST:
+        text = f"{text[: _LONGEST // 2]}…{text[-_LONGEST // 2 :]}"
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def damaged(failure: Exception) -> Unreadable:
+    """For one of `DAMAGE`."""
+    if isinstance(failure, KeyError):
+        return Unreadable(f"it is damaged: {failure} is missing or unknown", AGAIN)
+    return Unreadable(f"it is damaged ({getattr(failure, 'summary', failure)})", AGAIN)
+
+
+def expect(value: Any, what: str, *kinds: type) -> Any:
+    """`value`, if it has exactly one of these types.
+
+    A file can make look-alikes: an endless `range` for a list, or an object whose `items` is any function
+    that the file may name. So a reader asks this before it iterates, prints or calls a method.
+    """
+    if type(value) not in kinds:
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise Unreadable(f"it is damaged: expected {wanted} as {what}, got {type(value).__name__}", AGAIN)
+    return value
 
 
 @contextmanager
@@ -80,6 +108,4 @@ def fill(file: IO[bytes], memory: np.ndarray) -> None:
 
 
 def truncated(wanted: int, found: int) -> Unreadable:
-    return Unreadable(
-        f"it is truncated: expected {wanted} bytes, got {found}", "copy, download or save it again"
-    )
+    return Unreadable(f"it is truncated: expected {wanted} bytes, got {found}", AGAIN)
