@@ -134,6 +134,8 @@ class Executor(ForeignLayer):
 
     def set_monitor_callback(self, callback: Any, monitor_all: bool = False) -> None:
         """Call `callback(name, array)` with every operator's output."""
+        if monitor_all:
+            raise left_out("monitoring of inputs (monitor_all=True)", "they are other operators' outputs")
         self._monitor = callback
 
     def debug_str(self) -> str:

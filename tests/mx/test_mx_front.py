@@ -53,6 +53,7 @@ def test_the_shared_programs_give_mxnets_numbers():
         lambda: gluon.Trainer([], "sgd", kvstore="dist_async"),
         lambda: mx.io.ImageRecordIter(),
         lambda: nd.ROIPooling,
+        lambda: (mx.sym.var("a") + 1).simple_bind(mx.cpu(), a=(1,)).set_monitor_callback(print, True),
     ],
 )
 def test_what_is_left_out_says_so(use):
