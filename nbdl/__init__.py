@@ -21,6 +21,7 @@ from nbdl.base.formats import (
     preserve_format,
     strided,
 )
+from nbdl.base.interrupts import install as _hold_interrupts
 from nbdl.base.names import explain_missing as _explain_missing
 from nbdl.base.tracebacks import install as _fold_tracebacks
 from nbdl.core import *  # noqa: F403
@@ -207,6 +208,7 @@ _slot.wrap, _native.run = _hybridize, _run_natively
 _explain_missing(_sys.modules[__name__])
 _sys.modules[__name__].__class__ = _Package
 _fold_tracebacks()
+_hold_interrupts()
 
 if "IPython" in _sys.modules:
     _import_module("nbdl.notebook").attach()

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from nbdl.base.context import local
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite
 from nbdl.compiler.history import Entry, History
@@ -64,6 +65,7 @@ def _start_of_round(ops: Sequence[Hashable]) -> int | None:
     return None
 
 
+@uninterrupted
 class LoopRecorder(Recorder):
     serves_calls = False
     _COUNTS = (

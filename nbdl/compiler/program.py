@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from nbdl.base import devices
+from nbdl.base.interrupts import abandonable, uninterrupted
 from nbdl.compiler import fusion, memory, tracing
 from nbdl.compiler.graph import Role, Unavailable, Unsupported
 from nbdl.compiler.overlap import Overlaps
@@ -64,6 +65,7 @@ class _Output:
         self.unused = getrefcount(self.array) + getrefcount(self.owner)
 
 
+@abandonable
 def program_for(
     steps: Sequence[Step],
     inputs: Sequence[Layout],
@@ -137,6 +139,7 @@ class Program:
             return None
         return outputs if self._results is None else self.results(inputs)
 
+    @uninterrupted
     def run_once(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         """As `run`, but it keeps no outputs to use again, and no large arena."""
         executable, workspace = self._executable, self._workspace

@@ -17,6 +17,7 @@ import numpy as np
 from nbdl.base.account import account_of
 from nbdl.base.context import Place, local
 from nbdl.base.errors import FallbackWarning, error, warn
+from nbdl.base.interrupts import postpone, uninterrupted
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, here
 from nbdl.compiler import memoir
@@ -87,6 +88,7 @@ class Recorder:
         """Whether its tables may have digests in place of tapes (see `memoir`)."""
         memoir.enrol(self)
 
+    @uninterrupted
     def record(
         self, form: Form, values: Sequence[Value], site: RawSite | None, scope: Scope | None
     ) -> list[Value]:
@@ -94,7 +96,7 @@ class Recorder:
         self._values += values
         self._values += results
         self._places.append((site, scope))
-        self._forms.append(form)  # last, so that an interrupt leaves the op either whole or out
+        self._forms.append(form)
         return results
 
     def can_slice_now(self, value: Value) -> bool:
@@ -164,6 +166,7 @@ class Recorder:
             for output in getattr(entry.program, "_outputs", ()):
                 output.forget()
 
+    @uninterrupted
     def flush(self) -> None:
         if not self._forms or local.context.recorder is not self:
             return self._run_tape()
@@ -178,6 +181,7 @@ class Recorder:
                 "return the tensor and read it outside, or drop fullgraph=True",
             )
 
+    @uninterrupted
     def _run_tape(self) -> None:
         actions, self._done = self._actions, 0
         try:
@@ -341,6 +345,10 @@ class Recorder:
         began = perf_counter()
         try:
             program = program_for(steps_of(tape), layouts, devices, wanted, self._workspace)
+        except KeyboardInterrupt:
+            if postpone():  # the tape runs eagerly, and whatever it is a part of is finished
+                return None
+            raise
         except Unsupported as reason:
             self.programs[tape] = None
             self.say(f"runs eagerly: {reason}")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbdl.base.context import local
+from nbdl.base.interrupts import uninterrupted
 from nbdl.compiler.observed import NotStatic, Observed, check_constant
 from nbdl.core.inplace import mark_written
 from nbdl.core.node import Storage, new_storage
@@ -162,6 +163,7 @@ class Replay:
             laid_out(arrays[position], layout), storages.setdefault(storage, new_storage())
         )
 
+    @uninterrupted
     def run(self, arguments: list[Tensor]) -> Any:
         for leaf, absent, tracked in self._found:
             if (leaf._grad is None) is not absent or leaf._tracked is not tracked:

@@ -15,6 +15,7 @@ import numpy as np
 
 from nbdl.base import events
 from nbdl.base.context import Context, structure
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import RawSite
 from nbdl.compiler.history import Entry, History
 from nbdl.compiler.observed import NotStatic, Observed, differ
@@ -190,6 +191,7 @@ class StaticRecorder(Recorder):
     def refuse_replay(self, reason: str) -> None:
         self._now.refusal = reason
 
+    @uninterrupted
     def flush(self) -> None:
         now = self._now
         if any(differ(array, copy) for array, copy in now.snapshots):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from nbdl.base.context import local
+from nbdl.base.interrupts import uninterrupted
 
 __all__ = ["enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 
@@ -94,6 +95,7 @@ class inference_mode(_GradMode):
 class set_grad_enabled(_GradMode):
     """Takes effect at once, and is undone at the end of a `with` block if it opens one."""
 
+    @uninterrupted
     def __init__(self, mode: bool) -> None:
         self._mode = bool(mode)
         super().__enter__()

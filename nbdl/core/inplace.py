@@ -10,6 +10,7 @@ from typing import Any
 from nbdl.base import dtypes
 from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import RawSite, here
 from nbdl.core import moving, placing, release
 from nbdl.core.deferred import on_failure
@@ -51,6 +52,7 @@ def mark_written(storages: Collection[Storage], site: RawSite | None) -> None:
         context.recorder.note_writes(storages, site)
 
 
+@uninterrupted
 def assign(target: Tensor, source: Tensor, computed: bool = False) -> Tensor:
     """Store `source`, which has the target's dtype, in `target`.
 
@@ -97,8 +99,9 @@ def assign(target: Tensor, source: Tensor, computed: bool = False) -> Tensor:
 
 def restorer(base: Tensor) -> Callable[[], None]:
     """Gives `base` its present node back. To hold either would make compiled code store their values."""
-    earlier = [base._node]
-    ref = weakref.ref(base, lambda _: earlier.clear())
+    earlier: list[Any] = [base._node]
+    # The callback is a built-in, since an interrupt inside one in Python would be lost.
+    ref = weakref.ref(base, functools.partial(earlier.__setitem__, 0))
 
     def restore() -> None:
         if (tensor := ref()) is not None:

@@ -13,6 +13,7 @@ from typing import Any
 from weakref import ref
 
 from nbdl.base.context import Context, Place
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, here, own_files
 from nbdl.core.engine import BACKWARD
@@ -60,6 +61,7 @@ def _within() -> tuple[str, ...]:
     return tuple(reversed(names))
 
 
+@uninterrupted
 class Journal:
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -14,6 +14,7 @@ import numpy as np
 from nbdl.base import events
 from nbdl.base.context import Context, local
 from nbdl.base.errors import warn
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import RawSite, here
 from nbdl.core.node import tick
 from nbdl.diagnose.entries import Note
@@ -45,6 +46,7 @@ more at a time. A native step pushes Python out of the caches, so each call betw
 microsecond."""
 
 
+@uninterrupted
 class Sampler(Window):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -347,6 +349,7 @@ def current() -> Sampler | None:
     return local.context.journal
 
 
+@uninterrupted
 def follow(follower: Follower) -> Sampler:
     """Tell `follower` of this thread's steps, starting with the next op."""
     context = local.context

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nbdl.base.errors import error, warn
+from nbdl.base.interrupts import uninterrupted
 from nbdl.core.deferred import unrecorded
 from nbdl.diagnose import findings, sampling
 from nbdl.diagnose.doctor import Doctor
@@ -97,6 +98,7 @@ class _Active(threading.local):
 _active = _Active()
 
 
+@uninterrupted
 class Watch:
     """What `nbdl.watch()` gives."""
 
@@ -243,6 +245,7 @@ def report(finding: Finding) -> None:
         watch._report([finding])
 
 
+@uninterrupted
 def watch(
     *,
     ignore: str | Iterable[str] = (),

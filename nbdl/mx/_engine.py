@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from nbdl.base.context import local
+from nbdl.base.interrupts import uninterrupted
 from nbdl.core.deferred import compiler
 from nbdl.mx._modes import modes
 
@@ -78,6 +79,7 @@ class _Engine:
             finally:
                 context.recorder = None
 
+    @uninterrupted
     def settle(self) -> None:
         """Run the open tape, unless this is in the middle of joining it."""
         context = local.context

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any
 
+from nbdl.base.interrupts import install, uninterrupted
 from nbdl.base.sites import Cell
 from nbdl.diagnose import findings, watching
 from nbdl.notebook import displays
@@ -16,6 +17,7 @@ from nbdl.notebook.sources import Sources
 from nbdl.notebook.tracebacks import fold_tracebacks
 
 
+@uninterrupted
 class Hooks:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -55,6 +57,7 @@ class Hooks:
         return None if self._running is None else self._cell or self._start(number)
 
     def _before(self, info: Any) -> None:
+        install()  # a kernel puts Python's own handler back for every cell
         if self._running is not None and not info.store_history:
             return
         self._running, self._cell = info, None

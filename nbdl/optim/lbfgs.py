@@ -13,6 +13,7 @@ import numpy as np
 
 from nbdl import core
 from nbdl.base.errors import error
+from nbdl.base.interrupts import is_waiting
 from nbdl.core import Tensor
 from nbdl.core.tensors import wrap
 from nbdl.optim.fused import check_range
@@ -194,6 +195,6 @@ class LBFGS(Optimizer):
                 if left:
                     _, loss, grad = evaluate()
             settled = reach * abs(t) <= tolerance or abs(loss - state["prev_loss"]) < tolerance
-            if settled or state["func_evals"] >= budget:
+            if settled or state["func_evals"] >= budget or is_waiting():
                 break
         return first

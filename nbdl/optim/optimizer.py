@@ -10,6 +10,7 @@ from typing import Any
 
 from nbdl.base.context import local, structure
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import here
 from nbdl.core import Tensor, no_grad
 from nbdl.core.node import tick
@@ -152,6 +153,7 @@ class Optimizer:
         groups = [{**group, "params": [positions[p] for p in group["params"]]} for group in self.param_groups]
         return self._through("state_dict_post", {"state": state, "param_groups": groups})
 
+    @uninterrupted
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over a copy of `state_dict`. If it does not fit, nothing changes."""
         state_dict = self._through("load_state_dict_pre", dict(state_dict))

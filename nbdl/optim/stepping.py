@@ -12,6 +12,7 @@ import numpy as np
 
 from nbdl.base.context import local, structure
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 
 Hook = Callable[..., Any]
 Hooks = dict[str, dict[int, Hook]]
@@ -94,6 +95,7 @@ def managed(step: Callable[..., Any]) -> Callable[..., Any]:
     follows_settings = hasattr(step, "_follows_settings")
 
     @functools.wraps(step)
+    @uninterrupted
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         running, context = _stepping.optimizers, local.context
         recorder = context.recorder

@@ -17,6 +17,7 @@ from typing import IO, Any
 from nbdl import serialization
 from nbdl.base import gpu
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 
 VERSION = 1
 START_AGAIN = "to start again, choose another folder or pass resume=False"
@@ -75,6 +76,7 @@ def _seal(path: Path) -> None:
             os.fsync(file.fileno())
 
 
+@uninterrupted
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import RawSite
 from nbdl.compiler import memoir
 from nbdl.core.deferred import refuse_replay, unrecorded
@@ -152,10 +153,14 @@ class Run:
                 outer.has_steps = True
             yield from self._rounds(loop)
         finally:
-            self._loops.remove(loop)
-            self._progress.clear(for_good=outer is None)
-            if outer is None:
-                self._end()
+            self._leave(loop, outer is None)
+
+    @uninterrupted
+    def _leave(self, loop: Loop, is_outer: bool) -> None:
+        self._loops.remove(loop)
+        self._progress.clear(for_good=is_outer)
+        if is_outer:
+            self._end()
 
     def _rounds(self, loop: Loop) -> Iterator[Any]:
         iterator, item = self._enter(loop)
@@ -236,6 +241,7 @@ class Run:
         late = time.monotonic() - self._saved_at >= seconds
         return self._folder is not None and (late or self.step // steps > self._saved_step // steps)
 
+    @uninterrupted
     def _record(self, among: Alone) -> None:
         rows = self._metrics.take(among)
         if self._folder is not None and self._channel.rank == 0:
@@ -281,6 +287,7 @@ class Run:
         else:
             self._say(f"resuming from {folder.checkpoint} at {self._position()}")
 
+    @uninterrupted
     def _restore(self, saved: dict[str, Any]) -> None:
         with unrecorded():
             label = f"Run: {self._folder and self._folder.checkpoint}"

@@ -6,6 +6,7 @@ import signal
 import threading
 from typing import Any
 
+from nbdl.base.interrupts import uninterrupted
 from nbdl.distributed._job import Stopped
 
 
@@ -14,6 +15,7 @@ class Termination:
         self.asked = self._stopping = False
         self._earlier: Any = None
 
+    @uninterrupted
     def hold(self) -> None:
         if (
             threading.current_thread() is threading.main_thread()

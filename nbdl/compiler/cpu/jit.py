@@ -23,6 +23,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
+from nbdl.base.interrupts import uninterrupted
 from nbdl.compiler.cpu import cache, parts
 from nbdl.compiler.threads import setting, together
 
@@ -185,6 +186,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the midd
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+@uninterrupted
 def build(sources: Sequence[Source], target: Target) -> list[Code]:
     """Compile the functions, or load them from the disk cache. Those with equal text share their code."""
     with _lock:

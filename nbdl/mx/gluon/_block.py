@@ -14,6 +14,7 @@ from weakref import ref
 from nbdl.base.context import local
 from nbdl.base.errors import error, warn
 from nbdl.base.fronts import ForeignLayer
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import here
 from nbdl.mx import ndarray as nd
 from nbdl.mx._engine import engine
@@ -209,6 +210,7 @@ class Block(ForeignLayer):
     ) -> None:
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
+    @uninterrupted
     def cast(self, dtype: Any) -> None:
         for member in (*self._children.values(), *self._params.values()):
             member.cast(dtype)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.mx import initializer
 from nbdl.mx import ndarray as nd
 from nbdl.mx._ops.attributes import read_shape
@@ -31,6 +32,7 @@ def named_arrays(filename: Any) -> dict[str, Any]:
     return {re.sub("^(arg|aux):", "", name): array for name, array in saved.items()}
 
 
+@uninterrupted
 def load_into(
     params: Mapping[str, Any],
     arrays: Mapping[str, Any],

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import here
 from nbdl.mx import optimizer as optimizers
 from nbdl.mx.base import left_out
@@ -69,6 +70,7 @@ class Trainer:
         """The second half."""
         self._step(batch_size, ignore_stale_grad, False)
 
+    @uninterrupted
     def _step(self, batch_size: Any, ignore_stale_grad: bool, reduce: bool) -> None:
         indices, copies, variables = [], [], list[Any]()
         for index, param in enumerate(self._params):

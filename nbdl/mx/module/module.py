@@ -9,6 +9,7 @@ from weakref import ref
 
 from nbdl.base.errors import error, warn
 from nbdl.base.fronts import ForeignLayer
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import here
 from nbdl.mx import model, optimizer
 from nbdl.mx import ndarray as nd
@@ -259,6 +260,7 @@ class Module(BaseModule, ForeignLayer):
         copies = {name: self._exec_group.copies(name) for name in self._exec_group.param_names}
         return {self._indices[name]: each for name, each in copies.items() if each[0]._trail is not None}
 
+    @uninterrupted
     def update(self) -> None:
         """One step, on the sum of all contexts' gradients."""
         if trained := self._trained():

@@ -8,6 +8,7 @@ from typing import Any
 
 from nbdl import optim
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import RawSite
 from nbdl.core import Tensor
 from nbdl.core.deferred import refuse_replay
@@ -39,6 +40,7 @@ class Updater:
             index, grad, weight = [index], [grad], [weight]
         self.update(index, [each._tensor for each in grad], weight)
 
+    @uninterrupted
     def update(self, index: Sequence[Any], grad: Sequence[Tensor], weight: Sequence[Any]) -> None:
         updates.count += 1
         refuse_replay("it steps an MXNet optimizer, whose rates are worked out in Python")
@@ -60,6 +62,7 @@ class Updater:
             fname, self._arrays(weights) | {key: nd.array([n], dtype="float64") for key, n in numbers.items()}
         )
 
+    @uninterrupted
     def load(self, fname: str | os.PathLike[str], weights: dict[Any, Any]) -> None:
         with open(fname, "rb") as file:
             if file.read(1) == b"\x80":

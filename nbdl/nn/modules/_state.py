@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbdl import core
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import RawSite
 from nbdl.nn.parameter import Parameter, is_lazy
 
@@ -185,6 +186,7 @@ def _undone_on_error(root: Module) -> Iterator[None]:
         raise
 
 
+@uninterrupted
 def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         message = f"load_state_dict: expected a mapping of names to tensors, got {type(state).__name__}"

@@ -12,6 +12,7 @@ from nbdl import core
 from nbdl.base import dtypes, formats
 from nbdl.base.context import local, structure
 from nbdl.base.errors import adopt, error, escaped_from_us, unsupported
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import RawSite, here
 from nbdl.core import Tensor, deferred
 from nbdl.core.convert import gpu_named
@@ -203,6 +204,7 @@ class Module(Tree):
         """Call `hook(module, keys)` after loading. It may edit the missing and the unexpected keys."""
         return _hooks.register(self, "_load_state_dict_post_hooks", hook)
 
+    @uninterrupted
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
             message = f"train: expected True or False, got {type(mode).__name__}"
@@ -223,6 +225,7 @@ class Module(Tree):
         fn(self)
         return self
 
+    @uninterrupted
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for parameter in self.parameters():
             if parameter.requires_grad != requires_grad:
@@ -279,6 +282,7 @@ class Module(Tree):
     def double(self) -> Self:
         return self.to(core.float64)
 
+    @uninterrupted
     def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
         def converted(tensor: Any) -> Tensor:
             if not is_lazy(tensor):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.core import Tensor
 from nbdl.core.tensors import expect_tensor
 from nbdl.nn.modules._tables import table_of
@@ -49,5 +50,10 @@ def functional_call(
                 table[name] = value
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **kwargs or {})
     finally:
-        for table, name, value in reversed(replaced):
-            table[name] = value
+        _put_back(replaced)
+
+
+@uninterrupted
+def _put_back(replaced: list[tuple[Any, str, Any]]) -> None:
+    for table, name, value in reversed(replaced):
+        table[name] = value

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from nbdl.base.errors import error, warn
+from nbdl.base.interrupts import uninterrupted
 from nbdl.base.sites import here
 from nbdl.core.deferred import refuse_replay
 from nbdl.optim.optimizer import Optimizer
@@ -55,6 +56,7 @@ class LRScheduler:
             warn("scheduler.step(epoch) is deprecated; call step() once an epoch, with no argument")
         self._update_lr(epoch)
 
+    @uninterrupted
     def _update_lr(self, epoch: int | None = None) -> None:
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
