@@ -34,8 +34,19 @@ def way_out(read: Call) -> str:
     return _READS.get(read.within[0], "") if read.name == "read" and read.within else ""
 
 
+def drawing(call: Call) -> Cut | None:
+    """If the op is part of a random draw that passes no gradient, where another kind of draw would."""
+    if call.within[:1] == ("normal",):
+        return Cut(call, "normal()", "write mean + std * randn_like(std)")
+    if call.within[:1] == ("sample",) and "rsample" in call.within:
+        return Cut(call, "sample()", "use rsample(), which passes the gradient on")
+    return None
+
+
 def cut_at(call: Call) -> Cut | None:
     """What the op does to the gradient of its operands, unless it passes it on."""
+    if (draw := drawing(call)) and not passes_gradient(call):
+        return draw
     if call.name == "read":
         how = way_out(call)
         fix = "compute it with tensor ops instead" if how == "NumPy" else f"keep the tensor, without {how}"
@@ -68,7 +79,24 @@ def _detached(call: Call) -> Cut:
         if later.name in ("read", "requires_grad_") and (cut := cut_at(later)) is not None:
             return cut._replace(call=call if later.name == "requires_grad_" else later)
     how = ".data" if "_get_data" in call.within else "detach()"
+    if _is_straight_through(call):
+        fix = (
+            "add a term that trains what the estimator skips, as mse_loss(codes, z.detach()) does a codebook"
+        )
+        return Cut(call, f"the {how} of a straight-through estimator", fix, True)
     return Cut(call, how, f"remove {how}", True)
+
+
+def _is_straight_through(detach: Call) -> bool:
+    """As in `z + (codes - z).detach()`."""
+    difference = detach.operands[0].maker
+    return (
+        difference is not None
+        and difference.name == "sub"
+        and any(
+            each.name == "add" and difference.operands[1] in each.operands for each in detach.results[0].users
+        )
+    )
 
 
 def passes_gradient(call: Call) -> bool:

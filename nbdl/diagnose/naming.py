@@ -53,7 +53,11 @@ def owner_of(parameter: Any) -> Any:
 
 
 def name_of(thing: Any, around: Sequence[Any] = ()) -> str:
-    """Such as `model.blocks[2].fc.weight`. `around` are modules that may hold it, outermost first."""
+    return path_to(thing, around) or f"a {type(thing).__name__ if thing is not None else 'tensor'}"
+
+
+def path_to(thing: Any, around: Sequence[Any] = ()) -> str:
+    """Such as `model.blocks[2].fc.weight`, or "". `around` are modules that may hold it, outermost first."""
     variables = list(_variables())
     roots = sorted(_models(variables), key=lambda pair: not any(pair[1] is each for each in around[:1]))
     for name, root in [*roots, *((type(each).__name__, each) for each in around)]:
@@ -61,8 +65,7 @@ def name_of(thing: Any, around: Sequence[Any] = ()) -> str:
         for path, member in members:
             if member is thing:
                 return name + _steps(path)
-    kind = type(thing).__name__ if thing is not None else "tensor"
-    return next((name for name, value in variables if value is thing and thing is not None), f"a {kind}")
+    return next((name for name, value in variables if value is thing and thing is not None), "")
 
 
 def holder_of(array: Any) -> tuple[str, Any] | None:

@@ -30,6 +30,7 @@ ALL: tuple[type[Check], ...] = (
     modes.EvaluatingInTrain,
     modes.KeptGraphs,
     gradients.DeadTerms,
+    gradients.DetachedSample,
     gradients.Starved,
     divergence.Divergence,
     nonfinite.NonFinite,

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import Check, finding, forward, held
-from nbdl.diagnose.cutting import FLAT, Cut, Flow, cut_at, passes_gradient
+from nbdl.diagnose.checks.check import Check, finding, forward, has_weights, held
+from nbdl.diagnose.cutting import FLAT, Cut, Flow, cut_at, drawing, passes_gradient
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import Key, key_of, made_at
 from nbdl.diagnose.measures import counted, number, total
 from nbdl.diagnose.trace import Call, Datum, Trace, Update, downstream, upstream
+from nbdl.nn import Parameter
 
 _LINEAR = frozenset({"add", "sub", "neg", "sum", "mean", "cat", "reshape", "cast", "copy"})
 
@@ -130,12 +131,65 @@ def _serves_elsewhere(call: Call, term: Datum) -> bool:
     )
 
 
+class DetachedSample(Check):
+    """A VAE whose code is drawn without a gradient. Its encoder still has one, from the KL term."""
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        draws: dict[Key, list[Cut]] = {}
+        for cut in filter(None, map(drawing, forward(trace))):
+            draws.setdefault(key_of(cut.call.raw_site), []).append(cut)
+        for root in (root for each in trace.passes if each.adds and draws for root in each.roots):
+            live = {each for each in upstream([root], passes_gradient) if each.requires_grad}
+            for cuts in draws.values():
+                yield from self._explain(cuts, live)
+
+    def _explain(self, cuts: list[Cut], live: set[Datum]) -> Iterator[Finding]:
+        made = {each for cut in cuts for each in cut.call.results}
+        given = [cut for cut in cuts if any(each in live and each not in made for each in cut.call.operands)]
+        if not given:
+            return
+
+        def carries(call: Call) -> bool:
+            return bool(drawing(call)) or (call.grad_enabled and not cut_at(call) and not has_weights(call))
+
+        uses = [call for call in downstream(made, carries) if not drawing(call)]
+        layer = next((call for call in uses if has_weights(call) and call.results[0] in live), None)
+        if layer is None or any(map(_weighs, uses)) or not (behind := _parameters_behind(given[0].call)):
+            return
+        yield finding(
+            "cut-gradient",
+            f"{given[0].how} passes no gradient, so what is computed from the sample does not train "
+            + naming.parameters(behind),
+            given[0].fix,
+            [("cut at", given[0].call.raw_site), ("used at", layer.raw_site)],
+            ["they learn only from the loss's other terms, such as a KL divergence"],
+        )
+
+
+def _weighs(call: Call) -> bool:
+    """Whether it may multiply log-probabilities by rewards, as REINFORCE does in place of a gradient."""
+    many = {each for each in call.operands if math.prod(each.shape) > 1}
+    is_product = call.name in ("mul", "matmul") and not has_weights(call) and "log_prob" not in call.within
+    return is_product and len(many) > 1 and passes_gradient(call)
+
+
 class _Suspect(NamedTuple):
     finding: Finding
     parameters: weakref.WeakValueDictionary[int, Any]
     due: int
     least: int
     """Counts of backward passes: at which it is reported, and from which the end of the run reports it."""
+    sums: dict[int, float]
+    """Of each parameter's values, where no step can change them."""
+
+    def is_kept_by_hand(self) -> bool:
+        """As a codebook is that follows a moving average."""
+        return any(abs(now - self.sums.get(ident, now)) > 0 for ident, now in _sums(self.parameters).items())
+
+
+def _sums(parameters: Mapping[int, Any]) -> dict[int, float]:
+    arrays = {ident: getattr(each._data, "array", None) for ident, each in parameters.items()}
+    return {ident: total(array) for ident, array in arrays.items() if array is not None}
 
 
 class Starved(Check):
@@ -176,6 +230,9 @@ class Starved(Check):
     def examine(self, trace: Trace) -> Iterator[Finding]:
         if not trace.passes:
             return
+        for suspect in [each for each in self._suspects if each.is_kept_by_hand()]:
+            self._suspects.remove(suspect)
+            self._fed.update(suspect.parameters)
         flow = Flow(trace)
         flat = bool(forward(trace, *FLAT))
         used: dict[int, Datum] = {}
@@ -200,7 +257,9 @@ class Starved(Check):
                     groups.setdefault(key, []).append(datum)
                     cuts[key] = cut
             for key, data in groups.items():
-                if cuts[key] or key[1] or len(data) < len(update.changes):  # or the optimizer is stale
+                if _is_replaced(data[0]):
+                    self._fed.update({id(each.tensor): each.tensor for each in data})
+                elif cuts[key] or key[1] or len(data) < len(update.changes):  # or the optimizer is stale
                     self._suspect(data, cuts[key], update)
                     if data[0].reached:  # a gradient that is always 0 is no matter of waiting
                         yield self._suspects.pop().finding
@@ -237,7 +296,13 @@ class Starved(Check):
         alive = weakref.WeakValueDictionary(
             {id(each.tensor): each.tensor for each in data if each.tensor is not None}
         )
-        self._suspects.append(_Suspect(found, alive, self._passes + due, self._passes + least))
+        self._suspects.append(_Suspect(found, alive, self._passes + due, self._passes + least, _sums(alive)))
+
+
+def _is_replaced(datum: Datum) -> bool:
+    """Whether the module that used it has put a new parameter in its place."""
+    modules = datum.users[0].modules if datum.users else []
+    return bool(modules) and isinstance(datum.tensor, Parameter) and not naming.path_to(datum.tensor, modules)
 
 
 def _is_flattened(datum: Datum, flow: Flow) -> bool:

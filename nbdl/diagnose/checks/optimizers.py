@@ -105,7 +105,8 @@ class Unregistered(Check):
             modules = user.modules
             if not modules or not any(id(each) in known for each in modules[0].parameters()):
                 continue
-            if not any(each is datum.tensor for each in modules[0].parameters()):
+            # A leaf that is gone was an input, such as the one that a gradient penalty is taken at.
+            if datum.tensor is not None and not any(each is datum.tensor for each in modules[0].parameters()):
                 yield from self._explain(datum, user, modules)
 
     def _explain(self, datum: Datum, user: Call, modules: list[Module]) -> Iterator[Finding]:

@@ -254,3 +254,59 @@ def online_linear_probe():
         return F.mse_loss(model.decoder(code), x) + F.cross_entropy(model.probe(code.detach()), y)
 
     return fit(model, loss_of)
+
+
+@sound
+def penalty_at_a_leaf_that_is_gone():
+    real, critic = torch.randn(16, 4), mlp(4, 16, 1, act=nn.Tanh)
+
+    def loss_of():
+        point = (real + torch.randn_like(real)).requires_grad_()
+        (slope,) = torch.autograd.grad(critic(point).sum(), point, create_graph=True)
+        return (slope.norm(dim=1) - 1).square().mean() - critic(real).mean()
+
+    return fit(critic, loss_of, steps=8)
+
+
+def averaged_codebook(store):
+    """The optimizer holds the codebook, which gets no gradient and follows the codes that chose it."""
+
+    class Quantizer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder, self.book = mlp(6, 3), nn.Parameter(torch.randn(8, 3))
+
+        def forward(self, x):
+            z = self.encoder(x)
+            chosen = F.one_hot(torch.cdist(z, self.book).argmin(1), 8).float()
+            nearest = chosen @ self.book
+            store(self, (0.9 * self.book + 0.1 * chosen.t() @ z / (1 + chosen.sum(0)[:, None])).detach())
+            return z + (nearest - z).detach()
+
+    (x, _), model = table(), nn.Sequential(Quantizer(), mlp(3, 6))
+    return fit(model, lambda: F.mse_loss(model(x), x), steps=8)
+
+
+@sound
+def codebook_averaged_in_place():
+    return averaged_codebook(lambda module, book: module.book.data.copy_(book))
+
+
+@sound
+def codebook_replaced_by_its_average():
+    return averaged_codebook(lambda module, book: setattr(module, "book", nn.Parameter(book)))
+
+
+@sound
+def latent_trained_by_its_score():
+    """sample() is right where the log-probability is weighted by what the sample cost."""
+    x, _ = table()
+    model = nn.ModuleDict({"encoder": mlp(6, 2), "decoder": mlp(2, 6)})
+
+    def loss_of():
+        posterior = torch.distributions.Normal(model.encoder(x), 1.0)
+        code = posterior.sample()
+        cost = (model.decoder(code) - x).square().mean(1)
+        return (cost + posterior.log_prob(code).sum(1) * cost.detach()).mean()
+
+    return fit(model, loss_of, adam(model), steps=8)

@@ -268,3 +268,47 @@ def penalty_on_the_scores_in_numpy():
         return F.cross_entropy(scores, y) + terms[-1]
 
     return fit(model, loss_of), lambda: terms[-1] > terms[0]
+
+
+def vae_drawing_with(draw):
+    """The KL term gives the encoder a gradient, which only pulls it towards the prior."""
+    x, _ = table()
+    model = nn.ModuleDict({"encoder": mlp(6, 16, 4), "decoder": mlp(2, 16, 6)})
+
+    def terms():
+        mean, spread = model.encoder(x).chunk(2, dim=1)
+        posterior = torch.distributions.Normal(mean, F.softplus(spread))
+        code = draw(posterior)
+        divergence = (posterior.log_prob(code) + code**2 / 2).mean()
+        return F.mse_loss(model.decoder(code), x), divergence
+
+    def harmed():
+        model.zero_grad()
+        terms()[0].backward()
+        return harms.no_gradient([], model.encoder[0].weight)[1]()
+
+    return fit(model, lambda: sum(terms()), adam(model), steps=8), harmed
+
+
+@unsound("cut-gradient")
+def code_drawn_with_sample():
+    return vae_drawing_with(lambda posterior: posterior.sample())  # <- here
+
+
+@unsound("cut-gradient")
+def code_drawn_with_normal():
+    return vae_drawing_with(lambda posterior: torch.normal(posterior.loc, posterior.scale))  # <- here
+
+
+@unsound("cut-gradient")
+def codebook_without_its_term():
+    x, _ = table()
+    model = nn.ModuleDict({"encoder": mlp(6, 3), "book": nn.Embedding(8, 3), "decoder": mlp(3, 6)})
+
+    def loss_of():
+        z = model.encoder(x)
+        nearest = model.book(torch.cdist(z, model.book.weight).argmin(1))
+        passed = z + (nearest - z).detach()  # <- here
+        return F.mse_loss(model.decoder(passed), x)
+
+    return harms.no_gradient(fit(model, loss_of, steps=8), model.book.weight)
