@@ -71,7 +71,7 @@ if __name__ == "__main__":
     with warnings.catch_warnings(record=True, action="always") as said:
         for _ in range(2):
             checkpoint(torch.jit.script(torch.mul), x, other=x.indices, use_reentrant=False).sum().backward()
-    assert x.grad.tolist() == [6, 6] and [each.category for each in said] == [nbdl.FallbackWarning] * 2
+    assert x.grad.tolist() == [6, 6] and [each.category for each in said] == [nbdl.FallbackWarning]
     nbdl.alias("torch")
     with mp.get_context("spawn").Pool(1) as pool:
         assert pool.apply_async(in_a_child).get(120)

@@ -79,18 +79,6 @@ def _script(obj: Any) -> Any:
     return obj
 
 
-def _checkpoint(
-    function: Callable[..., Any],
-    *args: Any,
-    use_reentrant: bool | None = None,
-    preserve_rng_state: bool = True,
-    **kwargs: Any,
-) -> Any:
-    """The two options say how to run `function` again, which never happens."""
-    _say_once("torch.utils.checkpoint saves no memory, as nbdl keeps the function's activations")
-    return function(*args, **kwargs)
-
-
 ABSENT: dict[str, dict[str, Any]] = {
     "torch._dynamo": {},
     "torch._inductor": {},
@@ -115,7 +103,6 @@ ABSENT: dict[str, dict[str, Any]] = {
     }
     | {"spawn": spawn},
     "torch.profiler": {},
-    "torch.utils.checkpoint": {"checkpoint": _checkpoint},
     "torch.utils.model_zoo": {},
     "torch.utils.tensorboard": {},
     "torch.version": {"__version__": VERSIONS["torch"], "cuda": None, "hip": None},

@@ -6,7 +6,8 @@ Here a gradient may be None, which a custom function returns for "none at all".
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from nbdl.base import devices
@@ -40,6 +41,32 @@ class Always(Hooks):
 
     def __bool__(self) -> bool:
         return True
+
+
+class Forgotten:
+    """Stands for a saved value that `checkpoint` computes again. `recall` gives `saved` and `inputs`."""
+
+    def __init__(self, value: Value, recall: Callable[[], tuple[Any, Any]]) -> None:
+        self.layout, self.shape, self.recall = value.layout, value.shape, recall
+
+
+def forget(node: Node, recall: Callable[[], tuple[Any, Any]]) -> None:
+    """The node keeps its storages, which hold no memory and still show what has been overwritten."""
+    node.saved, node.inputs = [Forgotten(value, recall) for value in node.saved], None
+    if node._hooks is None:
+        node._hooks = Always()
+    else:
+        node._hooks.__class__ = Always
+
+
+@contextmanager
+def _recalled(node: Node) -> Iterator[None]:
+    forgotten = node.saved
+    node.saved, node.inputs = forgotten[0].recall()
+    try:
+        yield
+    finally:
+        node.saved, node.inputs = forgotten, None
 
 
 class _Anomaly:
@@ -141,6 +168,9 @@ def after_accumulation(leaves: Iterable[Tensor], create_graph: bool) -> None:
 
 
 def _gradients(node: Node, g: Any, targets: list[int | None], create_graph: bool) -> list[tuple[int, Any]]:
+    if node.saved and node.saved[0].__class__ is Forgotten:
+        with _recalled(node):
+            return _gradients(node, g, targets, create_graph)
     form = node.form
     try:
         parts = form.recipe.gradients(
@@ -168,7 +198,7 @@ def _gradients(node: Node, g: Any, targets: list[int | None], create_graph: bool
 def run(plan: Plan, seeds: Sequence[Tensor], keep: Sequence[int], create_graph: bool) -> list[Tensor | None]:
     """The gradients in the slots `keep`."""
     grads: dict[int, Any] = {}
-    found = {}
+    found, wanted = {}, set(keep)
 
     def add(parts: Iterable[tuple[int | None, Any]]) -> None:
         for slot, part in parts:
@@ -186,7 +216,7 @@ def run(plan: Plan, seeds: Sequence[Tensor], keep: Sequence[int], create_graph: 
                 g = _call_hooks(owner._hooks, g)
                 if (journal := local.context.journal) is not None:
                     journal.arrived(slot, g)
-                if slot in keep:
+                if slot in wanted:
                     found[slot] = tensors.copy(g)
                 if form is not None:
                     add(_gradients(owner, g, targets, create_graph))

@@ -1,5 +1,5 @@
 """Tools under the names that PyTorch gives them."""
 
-from nbdl.utils import data, dlpack
+from nbdl.utils import checkpoint, data, dlpack
 
-__all__ = ["data", "dlpack"]
+__all__ = ["checkpoint", "data", "dlpack"]
