@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -56,9 +57,12 @@ def default_collate(batch: Sequence[Any]) -> Any:
     kind = type(first)
     message = f"cannot make a batch of {kind.__name__}; expected tensors, arrays, numbers, mappings or lists"
     is_image = kind.__module__.startswith("PIL.")
-    raise error(
-        TypeError, message, "give the dataset transform=ToTensor()" if is_image else "pass a collate_fn"
-    )
+    fix = "give the dataset transform=ToTensor()" if is_image else "pass a collate_fn"
+    if first is None:
+        fix = "have the dataset's __getitem__, and each transform, return its result"
+    elif isinstance(first, os.PathLike):
+        fix = "return str(path) from the dataset"
+    raise error(TypeError, message, fix)
 
 
 def default_convert(data: Any) -> Any:
@@ -79,7 +83,22 @@ def _check_alike(what: str, values: list[Any]) -> None:
                 f"expected samples of equal {what} in a batch, got {values[0]} in sample 0 "
                 f"and {value} in sample {position}"
             )
-            raise error(RuntimeError, message, "pad or resize them in the dataset, or pass a collate_fn")
+            failure = error(RuntimeError, message, _how_to_match(values[0], value))
+            vars(failure)["_positions"] = 0, position  # The fetcher knows which samples these are.
+            raise failure
+
+
+def _how_to_match(one: Any, other: Any) -> str:
+    general = "pad or resize them in the dataset, or pass a collate_fn"
+    if not all(isinstance(each, tuple) and len(each) == 3 and each[0] <= 4 for each in (one, other)):
+        return general
+    if one[0] != other[0]:
+        return "if these are grey, colour and RGBA images, open each as Image.open(path).convert('RGB')"
+    if min(one[1:]) == min(other[1:]):
+        return (
+            f"Resize(n) keeps an image's proportions: use Resize((n, n)) or add CenterCrop(n); or {general}"
+        )
+    return f"start the transforms with Resize((height, width)); or {general}"
 
 
 def _like_mapping(model: Any, entries: dict[Any, Any]) -> Any:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import math
+import weakref
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from nbdl import core
 from nbdl.base.errors import error, warn
 from nbdl.core import Generator, Tensor
+from nbdl.data.samples import described, samples_at
 
 T_co = TypeVar("T_co", covariant=True)
+
+OWN_TRANSFORMS = "make the dataset once for each transform, and take Subset(dataset, part.indices) of each"
+
+split_parts: weakref.WeakSet[Subset[Any]] = weakref.WeakSet()
+"""What `random_split` has made."""
 
 
 class Dataset(Generic[T_co]):
@@ -126,6 +133,24 @@ class Subset(Dataset[T_co]):
     def __len__(self) -> int:
         return len(self.indices)
 
+    def _describe(self, index: int) -> str:
+        return described(self.dataset, self.indices[index])
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return object.__getattribute__(self, name)
+            except AttributeError as failure:
+                if not name.startswith("_") and hasattr(vars(self).get("dataset"), name):
+                    failure.add_note(f"  fix: the whole dataset has it, as subset.dataset.{name}")
+                raise
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name in ("transform", "target_transform") and type(self) is Subset:
+                warn(f"a Subset does not apply a {name}: {OWN_TRANSFORMS}")
+            super().__setattr__(name, value)
+
 
 class ConcatDataset(Dataset[T_co]):
     """Several datasets, end to end."""
@@ -139,22 +164,23 @@ class ConcatDataset(Dataset[T_co]):
         self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
 
     def __getitem__(self, index: int) -> T_co:
+        dataset, index = self._locate(index)
+        return dataset[index]
+
+    def _describe(self, index: int) -> str:
+        return described(*self._locate(index))
+
+    def _locate(self, index: int) -> tuple[Any, int]:
         if not -len(self) <= index < len(self):
             # The kinds are PyTorch's.
             kind = ValueError if index < 0 else IndexError
             raise error(kind, f"index {index} is out of range for a ConcatDataset of {len(self)}")
         position = index % len(self)
         part = bisect_right(self.cumulative_sizes, position)
-        return self.datasets[part][position - (self.cumulative_sizes[part - 1] if part else 0)]
+        return self.datasets[part], position - (self.cumulative_sizes[part - 1] if part else 0)
 
     def __len__(self) -> int:
         return self.cumulative_sizes[-1]
-
-
-def samples_at(dataset: Any, indices: Sequence[Any]) -> list[Any]:
-    if fetch_all := getattr(dataset, "__getitems__", None):
-        return fetch_all(indices)
-    return [dataset[index] for index in indices]
 
 
 def random_split(
@@ -177,7 +203,9 @@ def random_split(
         )
         raise error(ValueError, message)
     order = core.randperm(total, generator=generator).tolist()
-    return [
+    parts: list[Subset[Any]] = [
         Subset(dataset, order[end - count : end])
         for count, end in zip(counts, accumulate(counts), strict=True)
     ]
+    split_parts.update(parts)
+    return parts

@@ -187,7 +187,12 @@ class _Pass:
     def __next__(self) -> Any:
         refuse_replay("it takes a batch from a DataLoader")
         with unrecorded():
-            batch = next(self._batches)
+            try:
+                batch = next(self._batches)
+            except BaseException:
+                # A notebook keeps the traceback, which must not keep the workers.
+                self = None  # type: ignore[assignment]
+                raise
             if self._loader.pin_memory and not gpu.problem():
                 batch = pinned(batch)
         if self._origins:
@@ -196,6 +201,10 @@ class _Pass:
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    def __getattr__(self, name: str) -> Any:
+        fix = "write next(batches) for batches.next()" if name == "next" else ""
+        raise error(AttributeError, f"a DataLoader's iterator has no attribute {name!r}", fix)
 
 
 def _exclude(choice: str, **given: bool) -> None:

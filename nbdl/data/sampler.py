@@ -49,6 +49,13 @@ class Sampler(Generic[T_co]):
         raise error(NotImplementedError, f"{type(self).__name__} has no __iter__ method")
 
 
+def _length(dataset: Any) -> int:
+    if not hasattr(dataset, "__len__"):
+        message = f"object of type {type(dataset).__name__!r} has no len(), so its samples cannot be counted"
+        raise error(TypeError, message, "give the dataset a __len__ method, or make it an IterableDataset")
+    return len(dataset)
+
+
 class SequentialSampler(Sampler[int]):
     """Every index, in order."""
 
@@ -59,7 +66,7 @@ class SequentialSampler(Sampler[int]):
         return iter(range(len(self)))
 
     def __len__(self) -> int:
-        return len(self.data_source)
+        return _length(self.data_source)
 
 
 class RandomSampler(Sampler[int]):
@@ -80,7 +87,7 @@ class RandomSampler(Sampler[int]):
             raise error(
                 TypeError, f"RandomSampler: expected True or False as replacement, got {replacement!r}"
             )
-        if len(data_source) == 0:
+        if _length(data_source) == 0:
             raise error(ValueError, "cannot shuffle a dataset with no samples")
         if not isinstance(self.num_samples, int) or self.num_samples <= 0:
             raise error(

@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 
 _classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 """The classes that the loader's process and a worker both have, by their id in the former."""
+
+private_ends: weakref.WeakSet[Any] = weakref.WeakSet()
+"""A connection that closes tells each side that the other has gone, which a forked copy would prevent."""
+
+
+def _close_private_ends() -> None:
+    for connection in private_ends:
+        connection.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_private_ends)
 
 
 def _known(number: int) -> type:
@@ -26,29 +40,36 @@ class _Outward(cloudpickle.Pickler):
 
 
 class Parcel:
-    """A process's argument. A forked process finds it in memory, and any other gets it by value."""
+    """A process's argument. A forked process finds it in memory, and any other gets it by value.
 
-    def __init__(self, content: Any) -> None:
+    Then it is pickled as the process starts, since locks and shared values allow no other time, and is sent
+    afterwards as `sealed`. Python would wait for ever to hand a large argument to a process that has died.
+    """
+
+    def __init__(self, content: Any = None) -> None:
         self.content = content
+        self.sealed: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         pickler = _Outward(file := io.BytesIO())
         pickler.sent = {}
-        pickler.dump(self.content)
+        try:
+            pickler.dump(self.content)
+        except Exception as failure:
+            failure.add_note("  spawned workers get a pickled copy of the dataset and of collate_fn")
+            failure.add_note("  fix: open files and connections in __getitem__, or pass num_workers=0")
+            raise
         _classes.update(pickler.sent)
         pickler.dump(dict(pickler.sent))
-        return _Sealed, (file.getvalue(),)
+        self.sealed = file.getvalue()
+        return Parcel, ()
 
-    def open(self) -> Any:
+    def open(self, receive: Callable[[], Any]) -> Any:
+        if self.content is None:
+            unpickler = pickle.Unpickler(io.BytesIO(receive()))
+            self.content, self.classes = unpickler.load(), unpickler.load()
+            _classes.update(self.classes)
         return self.content
-
-
-class _Sealed(Parcel):
-    def open(self) -> Any:
-        unpickler = pickle.Unpickler(io.BytesIO(self.content))
-        self.content = unpickler.load(), unpickler.load()
-        _classes.update(self.content[1])
-        return self.content[0]
 
 
 class _Homeward(cloudpickle.Pickler):

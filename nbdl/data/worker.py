@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import os
 import pickle
 import queue
@@ -11,8 +12,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ import numpy as np
 from nbdl import core
 from nbdl.base import events
 from nbdl.base.context import Context, local
-from nbdl.base.tracebacks import folded
+from nbdl.base.errors import error
+from nbdl.base.sites import own_files
 
 # A request is one of these with its argument.
 FETCH, ADVANCE, RESTART = range(3)
@@ -46,16 +48,27 @@ def get_worker_info() -> WorkerInfo | None:
     return _info
 
 
-def serve(connection: Any, parcel: Any, number: int, count: int, base_seed: int) -> None:
-    """Answer requests in order, until the loader's end of the connection closes."""
-    from nbdl.data.transport import dumps
+def serve(connection: Any, crashes: Any, parcel: Any, number: int, count: int, base_seed: int) -> None:
+    """Answer requests in order, until the loader's end of the connection closes.
+
+    If native code crashes, Python's stack is written to `crashes`.
+    """
+    from nbdl.data.transport import private_ends
 
     # Ctrl-C reaches the whole process group, and it is for the loader to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    private_ends.add(connection)
+    if os.name == "posix":
+        os.set_inheritable(connection.fileno(), False)
+        faulthandler.enable(crashes.fileno(), all_threads=False)
     # A fork inherits the recorder, and observers that would write to the notebook's sockets.
     local.context = Context()
     events.observers.clear()
+    # No error is about the lines that started this process.
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__package__") == "multiprocessing" or frame.f_code.co_filename == "<string>":
+            own_files[frame.f_code.co_filename] = True
     # With a thread for each direction, neither process can block on a full pipe while the other does too.
     requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -64,8 +77,9 @@ def serve(connection: Any, parcel: Any, number: int, count: int, base_seed: int)
 
     broken, stream = None, None
     try:
-        fetcher = _start(parcel, number, count, base_seed)
-    except Exception as failure:
+        fetcher, initialise = parcel.open(requests.get)
+        _start(fetcher, initialise, number, count, base_seed)
+    except BaseException as failure:
         broken = _described(failure)
     for request in iter(requests.get, None):
         try:
@@ -76,20 +90,21 @@ def serve(connection: Any, parcel: Any, number: int, count: int, base_seed: int)
             if broken is not None:
                 reply = broken
             elif kind == FETCH:
-                reply = BATCH, fetcher.at(index)
+                reply = _packed(BATCH, fetcher.at(index))
             else:
                 stream = stream or fetcher.stream()
-                reply = _next_reply(stream)
-            replies.put(dumps(reply))
-        except Exception as failure:
-            replies.put(dumps(_described(failure)))
+                reply = _packed(*_next_reply(stream))
+        except BaseException as failure:
+            reply = _described(failure)
+        replies.put(reply)
 
 
-def _start(parcel: Any, number: int, count: int, base_seed: int) -> Any:
+def _start(
+    fetcher: Any, initialise: Callable[[int], None] | None, number: int, count: int, base_seed: int
+) -> None:
     global _info
     import threadpoolctl
 
-    fetcher, initialise = parcel.open()
     threadpoolctl.threadpool_limits(1)
     if (compiler := sys.modules.get("nbdl.compiler")) is not None:
         compiler.set_num_threads(1)
@@ -101,7 +116,6 @@ def _start(parcel: Any, number: int, count: int, base_seed: int) -> Any:
     _info = WorkerInfo(number, count, seed, fetcher.dataset)
     if initialise is not None:
         initialise(number)
-    return fetcher
 
 
 def _next_reply(stream: Iterator[Any]) -> tuple[int, Any]:
@@ -111,13 +125,31 @@ def _next_reply(stream: Iterator[Any]) -> tuple[int, Any]:
         return END, None
 
 
-def _described(failure: Exception) -> tuple[int, Any]:
-    with folded(failure, failure.__traceback__):
-        return FAILURE, (type(failure), "".join(traceback.format_exception(failure)))
+def _packed(kind: int, content: Any) -> bytes:
+    from nbdl.data.transport import dumps
+
+    try:
+        return dumps((kind, content))
+    except MemoryError:
+        raise
+    except Exception as failure:
+        message = f"a batch cannot be sent from its worker, since it cannot be pickled: {failure}"
+    fix = "return only data, such as tensors, numbers and text, or pass num_workers=0"
+    raise error(TypeError, message, fix)
+
+
+def _described(failure: BaseException) -> bytes:
+    from nbdl.data.failures import Failure
+
+    told = Failure.of(failure)
+    try:
+        return _packed(FAILURE, told)
+    except TypeError:
+        return _packed(FAILURE, told._replace(kind=RuntimeError))
 
 
 def _receive(connection: Any, requests: queue.SimpleQueue[bytes | None]) -> None:
-    with suppress(EOFError, OSError):
+    with _or_exit(), suppress(EOFError, OSError):
         while True:
             requests.put(connection.recv_bytes())
     # The loader is done or dead. Nobody wants the rest, and a sample that hangs must not keep us alive.
@@ -130,6 +162,18 @@ def _receive(connection: Any, requests: queue.SimpleQueue[bytes | None]) -> None
 
 
 def _send(connection: Any, replies: queue.SimpleQueue[bytes]) -> None:
-    with suppress(OSError):
+    with _or_exit(), suppress(ConnectionError):
         while True:
             connection.send_bytes(replies.get())
+
+
+@contextmanager
+def _or_exit() -> Iterator[None]:
+    """With one of its threads gone, a worker would keep the loader waiting for ever."""
+    try:
+        yield
+    except BaseException:
+        try:
+            os.write(2, traceback.format_exc().encode())
+        finally:
+            os._exit(1)

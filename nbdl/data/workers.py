@@ -9,34 +9,23 @@ from __future__ import annotations
 import multiprocessing
 import os
 import pickle
-import signal
 import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from typing import Any, Self
 
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.data import worker
+from nbdl.data.failures import Failure, death
 from nbdl.data.fetch import Fetcher
-from nbdl.data.transport import Parcel, dumps
+from nbdl.data.transport import Parcel, dumps, private_ends
 
 _SECONDS_TO_EXIT = 1
-
-_our_ends: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def _close_our_ends() -> None:
-    """A worker leaves when its connection closes, which a copy in any forked process would prevent."""
-    for connection in _our_ends:
-        connection.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_our_ends)
+_MOST_NAMED = 4
 
 
 def context_for(given: Any) -> Any:
@@ -61,127 +50,144 @@ class Workers:
         self._in_order, self._persistent = loader.in_order, loader.persistent_workers
         self._processes: list[Any] = []
         self._connections: list[Any] = []
-        self._owing: deque[int] = deque()
-        """The worker of each request that has no reply yet, oldest first."""
+        self._crashes: list[Any] = []
+        self._fetcher = fetcher
+        self._owing: deque[tuple[int, Any]] = deque()
+        """The worker and the index of each request that has no reply yet, oldest first."""
         self._indices: Iterator[Any] | None = None
-        self.close = weakref.finalize(self, _stop, self._processes, self._connections, os.getpid())
+        self.close = weakref.finalize(
+            self, _stop, self._processes, self._connections, self._crashes, os.getpid()
+        )
         if (recorder := local.context.recorder) is not None:
             recorder.flush()  # A worker cannot compute what the dataset's tensors are waiting for.
         context = context_for(loader.multiprocessing_context)
-        parcel = Parcel((fetcher, loader.worker_init_fn))
-        try:
+        with self._or_close():
             for number in range(loader.num_workers):
-                ours, theirs = context.Pipe()
-                _our_ends.add(ours)
-                self._connections.append(ours)
-                with theirs:
-                    arguments = (theirs, parcel, number, loader.num_workers, base_seed)
-                    process = context.Process(target=worker.serve, args=arguments, daemon=True)
-                    process.start()
-                self._processes.append(process)
+                parcel = Parcel((fetcher, loader.worker_init_fn))
+                try:
+                    self._start(context, parcel, number, loader.num_workers, base_seed)
+                except OSError as failure:
+                    message = f"DataLoader cannot start worker {number} of {loader.num_workers}: {failure}"
+                    raise error(type(failure), message, "pass a smaller num_workers") from None
+                if parcel.sealed is not None:
+                    self._send(number, parcel.sealed)
+
+    def _start(self, context: Any, *arguments: Any) -> None:
+        ours, theirs = context.Pipe()
+        private_ends.add(ours)
+        self._connections.append(ours)
+        with theirs:
+            crashes, crash = context.Pipe(duplex=False)
+            self._crashes.append(crashes)
+            with crash:
+                process = context.Process(target=worker.serve, args=(theirs, crash, *arguments), daemon=True)
+                process.start()
+        self._processes.append(process)
+
+    @contextmanager
+    def _or_close(self) -> Iterator[None]:
+        """Ctrl-C can leave a message half sent, or sent and not noted, and a later pass out of step."""
+        try:
+            yield
         except BaseException:
             self.close()
             raise
 
     def begin(self, indices: Iterator[Any] | None) -> None:
         """Start a pass over a sampler's `indices`, or without them over each worker's stream."""
-        while self._owing:
-            self._reply()
-        self._indices = indices
-        for number in range(len(self._processes)):
-            self._send(number, worker.RESTART, None)
-        for number in [*range(len(self._processes))] * self._prefetch:
-            self._request(number)
+        with self._or_close():
+            while self._owing:
+                self._reply()
+            self._indices = indices
+            for number in range(len(self._processes)):
+                self._send(number, dumps((worker.RESTART, None)))
+            for number in [*range(len(self._processes))] * self._prefetch:
+                self._request(number)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
         while self._owing:
-            number, reply = self._reply()
-            kind, content = pickle.loads(reply)
-            if kind != worker.END:
+            with self._or_close():
+                number, reply = self._reply()
+                kind, content = _unpacked(reply)
+                if kind == worker.END:
+                    continue
                 self._request(number)
-                if kind == worker.FAILURE:
-                    raise _raised_by(number, *content)
-                return content
+            if kind == worker.FAILURE:
+                # A notebook keeps the traceback, which must not keep the workers.
+                self = None  # type: ignore[assignment]
+                raise content.raised_by(number)
+            return content
         if not self._persistent:
             self.close()
         raise StopIteration
 
     def _request(self, number: int) -> None:
         with suppress(StopIteration):
-            if self._indices is None:
-                self._send(number, worker.ADVANCE, None)
-            else:
-                self._send(number, worker.FETCH, next(self._indices))
-            self._owing.append(number)
+            kind, index = (
+                (worker.ADVANCE, None) if self._indices is None else (worker.FETCH, next(self._indices))
+            )
+            self._send(number, dumps((kind, index)))
+            self._owing.append((number, index))
 
-    def _send(self, number: int, kind: int, index: Any) -> None:
-        request = dumps((kind, index))
-        try:
-            self._connections[number].send_bytes(request)
-        except OSError:
-            pass  # The worker is dead, which waiting for its reply will report.
-        except BaseException:
-            self.close()
-            raise
+    def _send(self, number: int, message: bytes) -> None:
+        with suppress(ConnectionError):  # The worker is dead, which waiting for its reply will report.
+            self._connections[number].send_bytes(message)
 
     def _reply(self) -> tuple[int, bytes]:
         if not self.close.alive:
             message = "DataLoader: this pass was interrupted or failed, and its workers have stopped"
             raise error(RuntimeError, message, "start a new pass over the loader")
-        wanted = [self._owing[0]] if self._in_order else list(dict.fromkeys(self._owing))
+        owing = [number for number, _ in self._owing]
+        wanted = owing[:1] if self._in_order else list(dict.fromkeys(owing))
         sentinels = [process.sentinel for process in self._processes]
+        ready = wait([*(self._connections[number] for number in wanted), *sentinels], self._timeout)
+        if not ready:
+            message = f"DataLoader timed out after {self._timeout} seconds, waiting for worker {wanted[0]}"
+            raise error(
+                RuntimeError,
+                message + self._owed_by(wanted[0]),
+                "raise timeout=, or find the sample that hangs",
+            )
+        number = next((number for number in wanted if self._connections[number] in ready), None)
+        if number is None:
+            raise self._death(sentinels.index(ready[0]))
         try:
-            ready = wait([*(self._connections[number] for number in wanted), *sentinels], self._timeout)
-            if not ready:
-                message = (
-                    f"DataLoader timed out after {self._timeout} seconds, waiting for worker {wanted[0]}"
-                )
-                raise error(RuntimeError, message, "raise timeout=, or find the sample that hangs")
-            number = next((number for number in wanted if self._connections[number] in ready), None)
-            if number is None:
-                raise self._death(sentinels.index(ready[0]))
-            try:
-                reply = self._connections[number].recv_bytes()
-            except (EOFError, OSError):
-                raise self._death(number) from None
-            self._owing.remove(number)
-        except BaseException:
-            # After Ctrl-C a reply may be half read. A notebook also keeps the traceback, and with it `self`.
-            self.close()
-            raise
+            reply = self._connections[number].recv_bytes()
+        except (EOFError, OSError):
+            raise self._death(number) from None
+        del self._owing[owing.index(number)]
         return number, reply
 
+    def _owed_by(self, number: int) -> str:
+        """A line that names the samples that a worker has been asked for and has not sent."""
+        owed = [] if self._indices is None else [index for each, index in self._owing if each == number]
+        samples = [sample for index in owed for sample in self._fetcher.describe(index)]
+        more = f" and {len(samples) - _MOST_NAMED} more" if len(samples) > _MOST_NAMED else ""
+        return f"\n  it had yet to deliver {', '.join(samples[:_MOST_NAMED])}{more}" if samples else ""
+
     def _death(self, number: int) -> Exception:
-        process = self._processes[number]
-        process.join(_SECONDS_TO_EXIT)
-        code = process.exitcode or 0
-        how = f"by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"with status {code}"
-        fix = "pass num_workers=0 to see the cause"
-        if code == -9:
-            fix = "it may have run out of memory; try fewer workers or smaller batches"
-        elif code == 1 and type(process).__name__ != "ForkProcess":
-            fix = f"a script has to start workers under `if __name__ == '__main__':`; otherwise {fix}"
-        return error(
-            RuntimeError, f"DataLoader worker {number} (pid {process.pid}) exited unexpectedly {how}", fix
-        )
+        self._processes[number].join(_SECONDS_TO_EXIT)
+        crashes, stack = self._crashes[number], b""
+        if os.name == "posix" and crashes.poll():
+            stack = os.read(crashes.fileno(), 1 << 16)
+        return death(number, self._processes[number], self._owed_by(number), stack.decode(errors="replace"))
 
 
-def _raised_by(number: int, kind: type[Exception], trace: str) -> Exception:
-    message = f"Caught {kind.__name__} in DataLoader worker process {number}.\nOriginal {trace.rstrip()}"
-    # StopIteration would quietly end the pass, and some kinds cannot be made from a message.
-    if kind is not StopIteration:
-        with suppress(Exception):
-            return error(kind, message)
-    return error(RuntimeError, message)
+def _unpacked(reply: bytes) -> tuple[int, Any]:
+    try:
+        return pickle.loads(reply)
+    except Exception as failure:
+        failure.add_note("  while unpickling a batch that the worker had sent")
+        return worker.FAILURE, Failure.of(failure)
 
 
-def _stop(processes: list[Any], connections: list[Any], owner: int) -> None:
+def _stop(processes: list[Any], connections: list[Any], crashes: list[Any], owner: int) -> None:
     if os.getpid() != owner:
         return
-    for connection in connections:
+    for connection in [*connections, *crashes]:
         connection.close()
     deadline = time.monotonic() + _SECONDS_TO_EXIT
     for process in processes:

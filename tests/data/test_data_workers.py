@@ -1,9 +1,12 @@
+import ctypes
 import multiprocessing
 import os
 import random
+import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -26,6 +29,11 @@ class Calling:
 
     def __len__(self):
         return self.length
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("text",)
 
 
 @pytest.fixture(autouse=True)
@@ -100,7 +108,9 @@ def test_an_exception_keeps_its_type_and_traceback_and_the_pass_goes_on():
         (lambda i: os._exit(3), {}, RuntimeError, "exited unexpectedly with status 3"),
         (lambda i: os.kill(os.getpid(), signal.SIGKILL), {}, RuntimeError, "signal 9(.|\n)*out of memory"),
         (lambda i: time.sleep(600), {"timeout": 0.05}, RuntimeError, "timed out"),
-        (lambda i: sys.stdin.buffer, {}, TypeError, "pickle"),
+        (lambda i: sys.stdin.buffer, {}, TypeError, "cannot be pickled(.|\n)*return only data"),
+        (lambda i: Unreadable(), {}, ValueError, "while unpickling a batch"),
+        (lambda i: sys.exit("no licence"), {}, RuntimeError, "Caught SystemExit(.|\n)*no licence"),
         (lambda i: next(iter([])), {}, RuntimeError, "Caught StopIteration"),
         (int, {"worker_init_fn": lambda number: {}["setting"]}, KeyError, "setting"),
     ],
@@ -108,6 +118,95 @@ def test_an_exception_keeps_its_type_and_traceback_and_the_pass_goes_on():
 def test_a_failing_worker_is_reported(sample, options, kind, complaint):
     with pytest.raises(kind, match=complaint):
         list(DataLoader(Calling(sample), None, num_workers=1, **options))
+
+
+def crash():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    return ctypes.string_at(0)
+
+
+def leave_a_child_behind(released):
+    if os.fork() == 0:
+        released.wait(60)
+    os._exit(4)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_crash_names_its_line_and_sample_and_the_loader_works_again(persistent):
+    dataset = Calling(lambda i: crash() if i == 4 else i, 5)
+    loader = DataLoader(dataset, None, num_workers=2, persistent_workers=persistent)
+    with pytest.raises(RuntimeError, match=r"signal 11(.|\n)*yet to deliver .*Calling\[4\]") as raised:
+        list(loader)
+    assert raised.value.sites[0].text == "    return ctypes.string_at(0)"
+    assert multiprocessing.active_children() == []
+    dataset.function = int
+    assert list(loader) == [0, 1, 2, 3, 4]
+    del loader  # `raised` keeps this frame.
+
+
+def test_a_dead_workers_own_child_does_not_hide_its_death():
+    released = multiprocessing.Event()
+    try:
+        with pytest.raises(RuntimeError, match="status 4"):
+            list(DataLoader(Calling(lambda i: leave_a_child_behind(released)), num_workers=1, timeout=30))
+    finally:
+        released.set()
+
+
+def test_a_kept_exception_points_into_the_dataset_and_keeps_no_worker():
+    def sample(index):
+        return int("seven")
+
+    with pytest.raises(ValueError, match=r"while loading Calling\[0\]") as raised:
+        list(DataLoader(Calling(sample), num_workers=2))
+    assert multiprocessing.active_children() == []
+    assert raised.value.summary == "invalid literal for int() with base 10: 'seven'"
+    assert raised.value.sites[0].text == '        return int("seven")'
+    assert raised.value.labels[-1] == "asked for at"
+
+
+def test_an_interrupt_after_a_request_does_not_shift_the_next_pass(monkeypatch):
+    from nbdl.data.workers import Workers
+
+    def interrupted(*arguments):
+        send(*arguments)
+        raise KeyboardInterrupt
+
+    send, loader = Workers._send, DataLoader(range(9), None, num_workers=2, persistent_workers=True)
+    batches = iter(loader)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Workers, "_send", interrupted)
+        next(batches)
+    assert list(loader) == list(range(9))
+
+
+def test_a_script_that_spawns_with_a_large_dataset_and_no_guard_is_told_so(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "from nbdl.utils.data import DataLoader\n"
+        "list(DataLoader([bytes(2**21)], num_workers=1, multiprocessing_context='spawn'))"
+    )
+    environment = {**os.environ, "PYTHONPATH": os.path.dirname(nbdl.__path__[0])}
+    done = subprocess.run(
+        [sys.executable, script], capture_output=True, text=True, timeout=120, env=environment
+    )
+    assert "fix: a script has to start workers under" in done.stderr.splitlines()[-1]
+
+
+def test_what_cannot_reach_a_spawned_worker_is_explained():
+    with pytest.raises(TypeError, match="open files and connections in __getitem__"):
+        iter(DataLoader([threading.Lock()], num_workers=1, multiprocessing_context="spawn"))
+
+
+def test_a_worker_that_cannot_be_started_takes_the_others_with_it(monkeypatch):
+    def fork():
+        if multiprocessing.active_children():
+            raise BlockingIOError(11, "Resource temporarily unavailable")
+        return real()
+
+    real = os.fork
+    monkeypatch.setattr(os, "fork", fork)
+    with pytest.raises(OSError, match=r"cannot start worker 1 of 2(.|\n)*smaller num_workers"):
+        iter(DataLoader(range(4), num_workers=2))
 
 
 def test_persistent_workers_stay_through_an_abandoned_pass():
