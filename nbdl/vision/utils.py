@@ -5,14 +5,13 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Any
 
 from nbdl import core
 from nbdl.base import dtypes
 from nbdl.base.errors import error
 from nbdl.core import Tensor
-from nbdl.formats.files import replacing
+from nbdl.vision._files import write
 
 __all__ = ["make_grid", "save_image"]
 
@@ -91,8 +90,4 @@ def save_image(
     encoded = io.BytesIO()
     encoded.name = os.fspath(fp)  # Pillow takes the format from the name.
     image.save(encoded, format)
-    if os.path.exists(fp) and not os.path.isfile(fp):  # A pipe or a device cannot be replaced.
-        Path(fp).write_bytes(encoded.getvalue())
-        return None
-    with replacing(fp) as draft:
-        draft.write_bytes(encoded.getvalue())
+    return write(fp, encoded.getvalue())

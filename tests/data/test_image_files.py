@@ -136,13 +136,16 @@ def test_what_is_wrong_with_a_folder_is_named(tmp_path):
     with pytest.raises(OSError, match=r"cut\.png.*truncated"):
         folder[0]
     with pytest.warns(UserWarning, match="more than 8 bits"):
-        folder[1]
+        datasets.folder.pil_loader(folder.imgs[1][0])
     with pytest.raises(Image.UnidentifiedImageError, match=r"page\.jpg.*no known format"):
         folder[2]
     with pytest.raises(FileNotFoundError, match="folder above the classes"):
         datasets.ImageFolder(tmp_path / "a")
     put(tmp_path, "b/1.heic", b"x")
-    with pytest.raises(FileNotFoundError, match="for the classes b in"):
+    with (
+        pytest.raises(FileNotFoundError, match="for the classes b in"),
+        pytest.warns(match=r"left out.*1\.heic"),
+    ):
         datasets.ImageFolder(tmp_path)
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from nbdl.base.errors import error, warn
+from nbdl.vision._files import missing
+from nbdl.vision.datasets._loading import default_loader, pil_loader
 from nbdl.vision.datasets.vision import Transform, VisionDataset
 
 __all__ = [
@@ -25,11 +28,25 @@ IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tif
 
 Folder = str | os.PathLike[str]
 
+_OTHER_IMAGES = (".avif", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jxl")
+_LEFT_BY_TOOLS = {
+    "__MACOSX",
+    "__pycache__",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+    "lost+found",
+}
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+_labels_read: dict[Path, dict[str, int]] = {}
+"""By the folder of a training, validation or test set."""
+
 
 def has_file_allowed_extension(filename: str, extensions: str | Sequence[str]) -> bool:
     """Upper and lower case count as the same."""
     endings = [extensions] if isinstance(extensions, str) else extensions
-    return any(filename.lower().endswith(ending.lower()) for ending in endings)
+    return filename.lower().endswith(tuple(map(str.lower, endings)))
 
 
 def is_image_file(filename: str) -> bool:
@@ -37,14 +54,20 @@ def is_image_file(filename: str) -> bool:
 
 
 def _hidden(name: str) -> bool:
-    """What Jupyter, macOS and archivers leave among a user's files."""
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in _LEFT_BY_TOOLS
 
 
 def find_classes(directory: Folder) -> tuple[list[str], dict[str, int]]:
     """The names of the folders in `directory`, sorted, and the label of each."""
+    if not os.path.exists(directory):
+        raise missing("folder", directory)
     with os.scandir(directory) as entries:
-        names = sorted(entry.name for entry in entries if entry.is_dir() and not _hidden(entry.name))
+        visible = [entry.name for entry in entries if not _hidden(entry.name)]
+    paths = {name: os.path.join(directory, name) for name in sorted(visible)}
+    for path in paths.values():
+        if not os.path.exists(path):
+            warn(f"{path} is a broken link. If it was a class, the labels after it have moved down by one")
+    names = [name for name, path in paths.items() if os.path.isdir(path)]
     if not names:
         message = f"expected one folder for each class in {directory}, and found no folder"
         raise error(FileNotFoundError, message, "pass the folder above the classes: root/cat/1.png")
@@ -56,10 +79,15 @@ def _unlistable(failure: OSError) -> None:
         raise failure
 
 
-def _files_under(top: str) -> Iterator[str]:
+def _files_under(root: str, top: str) -> Iterator[str]:
+    """Links are followed, except back into a folder that the walk is inside, which would repeat its files."""
     listed = {}
+    inside = {top: [Path(root).resolve(), Path(top).resolve()]}
     for folder, inner, names in os.walk(top, onerror=_unlistable, followlinks=True):
-        inner[:] = [name for name in inner if not _hidden(name)]
+        above = inside.pop(folder)
+        places = {name: Path(folder, name).resolve() for name in inner if not _hidden(name)}
+        inner[:] = [name for name, place in places.items() if not any(a.is_relative_to(place) for a in above)]
+        inside |= {os.path.join(folder, name): [*above, places[name]] for name in inner}
         listed[folder] = sorted(name for name in names if not _hidden(name))
     return (os.path.join(folder, name) for folder in sorted(listed) for name in listed[folder])
 
@@ -79,7 +107,10 @@ def make_dataset(
     if not labels:
         raise error(ValueError, "expected at least one class in class_to_idx")
     accepts = is_valid_file or (lambda path: has_file_allowed_extension(path, extensions or ()))
-    found = {name: [*filter(accepts, _files_under(os.path.join(directory, name)))] for name in sorted(labels)}
+    files = {name: [*_files_under(directory, os.path.join(directory, name))] for name in sorted(labels)}
+    found = {name: [*filter(accepts, paths)] for name, paths in files.items()}
+    if extensions == IMG_EXTENSIONS:
+        _tell_of_other_images([path for paths in files.values() for path in paths])
     if not allow_empty and (empty := [name for name, paths in found.items() if not paths]):
         kind = "valid file" if extensions is None else f"file that ends in {extensions}"
         message = f"found no {kind} for the classes {', '.join(empty)} in {directory}"
@@ -87,25 +118,29 @@ def make_dataset(
     return [(path, labels[name]) for name, paths in found.items() for path in paths]
 
 
-def pil_loader(path: Folder) -> Any:
-    """The image in the file, as RGB."""
-    from PIL import Image
-
-    with open(path, "rb") as file:
-        try:
-            image: Any = Image.open(file)
-            image.load()
-        except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as failure:
-            unknown = isinstance(failure, Image.UnidentifiedImageError)
-            message = f"cannot read the image {path}: {'it is in no known format' if unknown else failure}"
-            kind = Image.UnidentifiedImageError if unknown else OSError
-            raise error(kind, message, "replace or remove the file") from None
-    if image.mode[0] in "IF" and image.getextrema()[1] > 255:
-        warn("images of more than 8 bits are cut off at 255 to become RGB: pass a loader that scales them")
-    return image.convert("RGB")
+def _tell_of_other_images(paths: list[str]) -> None:
+    if others := [path for path in paths if path.lower().endswith(_OTHER_IMAGES)]:
+        warn(
+            f"{len(others)} image(s) are left out for their extension, such as {others[0]}: "
+            "convert them, or choose the files with is_valid_file="
+        )
 
 
-default_loader = pil_loader
+def _check_labels(root: Path, labels: dict[str, int], samples: Sequence[Any]) -> None:
+    """Two mistakes that raise nothing, and only spoil the accuracy."""
+    if {name.lower() for name in labels} <= _SPLITS and len(labels) > 1:
+        if all(len(Path(path).relative_to(root).parts) > 2 for path, _ in samples[:1]):
+            warn(f"the classes in {root} are {', '.join(labels)}, which look like splits: pass one of those")
+    elif root.name.lower() in _SPLITS:
+        _labels_read[place := root.absolute()] = labels
+        for other, theirs in _labels_read.items():
+            moved = [name for name in labels if theirs.get(name, labels[name]) != labels[name]]
+            if moved and other.parent == place.parent:
+                warn(
+                    f"{moved[0]!r} has the label {labels[moved[0]]} in {root} and {theirs[moved[0]]} "
+                    f"in {other}, since only one has {', '.join(sorted(labels.keys() ^ theirs.keys()))}: "
+                    "give both the same folders, with allow_empty=True if one has no files"
+                )
 
 
 class DatasetFolder(VisionDataset):
@@ -126,6 +161,8 @@ class DatasetFolder(VisionDataset):
         self.classes, self.class_to_idx = self.find_classes(os.path.expanduser(root))
         self.samples = self.make_dataset(self.root, self.class_to_idx, extensions, is_valid_file, allow_empty)
         self.targets = [label for _, label in self.samples]
+        if type(self).find_classes is DatasetFolder.find_classes and self.make_dataset is make_dataset:
+            _check_labels(Path(root).expanduser(), self.class_to_idx, self.samples)
 
     make_dataset = staticmethod(make_dataset)
 
@@ -138,6 +175,9 @@ class DatasetFolder(VisionDataset):
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    def _describe(self, index: int) -> str:
+        return f"{type(self).__name__}[{index}] ({self.samples[index][0]})"
 
 
 class ImageFolder(DatasetFolder):

@@ -20,12 +20,17 @@ def through(steps: Iterable[Callable[[Any], Any]], img: Any) -> Any:
     return img
 
 
+def is_uncalled(step: Any) -> bool:
+    """Whether it is the class of a transform, where an instance was meant."""
+    return isinstance(step, type) and step.__module__.startswith(__package__ or "")
+
+
 def _checked(owner: object, transforms: Any) -> Any:
     name = type(owner).__name__
     if not isinstance(transforms, Iterable):
         raise error(TypeError, f"{name}: expected a list of transforms, got {transforms!r}", "put it in []")
     for step in transforms if isinstance(transforms, Sequence) else ():
-        if isinstance(step, type) and step.__module__.startswith(__package__ or ""):
+        if is_uncalled(step):
             raise error(TypeError, f"{name}: got the class {step.__name__}", f"call it: {step.__name__}()")
     return transforms
 
