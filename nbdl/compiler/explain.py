@@ -144,7 +144,7 @@ def _kernel_rows(program: Program) -> list[Row]:
         for like, group in ranked[:_MOST_ROWS]
     ]
     if rest := [kernel for _, group in ranked[_MOST_ROWS:] for kernel in group]:
-        rows.append((*costs(rest), f"{len(rest)} others", "", "", "", None))
+        rows.append((*costs(rest), _count(len(rest), "other"), "", "", "", None))
     return rows
 
 

@@ -10,6 +10,7 @@ from nbdl.base.sites import RawSite
 from nbdl.diagnose.checks.check import Check, forward
 from nbdl.diagnose.cutting import Flow
 from nbdl.diagnose.findings import Finding
+from nbdl.diagnose.journal import parameters_of
 from nbdl.diagnose.measures import rms
 from nbdl.diagnose.trace import Datum, Trace
 
@@ -30,6 +31,8 @@ class Note(NamedTuple):
     """Where its gradient was largest."""
     cut: tuple[str, str, RawSite | None] | None
     """How it was cut off from the loss, the fix, and the line."""
+    stepped_by: str
+    """The class of the optimizer that held it, which may since have been freed with a function's locals."""
 
 
 notes: dict[int, Note] = {}
@@ -58,6 +61,11 @@ class Notes(Check):
         for ident in [ident for ident, note in notes.items() if note.parameter() is None]:
             del notes[ident]
         flow = None
+        steppers = {
+            id(parameter): type(update.optimizer).__name__
+            for update in trace.updates
+            for parameter in parameters_of(update.optimizer)
+        }
         for datum in reversed(trace.data):
             users = [call for call in datum.users if call.phase == "forward"]
             if datum.role != "parameter" or not users or (tensor := datum.tensor) is None:
@@ -69,5 +77,6 @@ class Notes(Check):
             known = note_on(tensor)
             if path is not None or known is None or known.path is None or tensor._grad is None:
                 how = cut and (cut.how, cut.fix, cut.call.raw_site)
-                notes[id(tensor)] = Note(weakref.ref(tensor), users[0].raw_site, path, how)
+                stepper = steppers.get(id(tensor), "")
+                notes[id(tensor)] = Note(weakref.ref(tensor), users[0].raw_site, path, how, stepper)
         return iter(())

@@ -206,7 +206,9 @@ def _of_leaf(tensor: Tensor) -> Iterator[Line]:
         owners = [each for each in optimizers() if any(p is tensor for p in parameters_of(each))]
         for each in owners:
             yield f"{type(each).__name__} holds it, and was made", getattr(each, "_made", None)
-        if not owners:
+        if not owners and note is not None and note.stepped_by:
+            yield f"{note.stepped_by} held it in the last sampled step, and no optimizer does now", None
+        elif not owners:
             yield "no optimizer holds it", None
 
 

@@ -76,3 +76,15 @@ def test_it_works_inside_a_compiled_block(model):
 def test_what_is_no_tensor_is_refused(model):
     with pytest.raises(TypeError, match="one of its parameters"):
         nbdl.why(model)
+
+
+def test_an_optimizer_that_went_with_its_function_is_remembered(model):
+    def train():
+        optimizer = nbdl.optim.SGD(model[0].parameters(), lr=0.1)
+        model(nbdl.ones(2, 4)).mean().backward()
+        optimizer.step()
+
+    with nbdl.watch(quiet=True):
+        train()
+    assert "SGD held it in the last sampled step" in nbdl.why(model[0].weight).text
+    assert "no optimizer holds it" in nbdl.why(model[2].weight).text

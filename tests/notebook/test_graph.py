@@ -157,6 +157,14 @@ def test_ops_go_by_what_the_line_called():
     ]
 
 
+@pytest.mark.parametrize(
+    ("left", "right"), [((2, 2), (2,)), ((2,), (2, 2)), ((2,), (2,)), ((3, 2, 2), (2, 2))], ids=str
+)
+def test_a_product_is_not_named_after_the_reshapes_around_it(left, right):
+    a, b = nbdl.ones(left, requires_grad=True), nbdl.ones(right)
+    assert set(boxes(nbdl.graph(a @ b))) - {"a", "b"} == {"matmul"}
+
+
 def test_unpacked_results_each_have_their_own_variable():
     q, k = nbdl.ones(2, 3, requires_grad=True) * 2
     a, b = q.sin(), k.cos()

@@ -17,6 +17,9 @@ from nbdl.diagnose.snapshot.choosing import outermost
 from nbdl.diagnose.trace import Call, Datum
 from nbdl.nn import Module, functional
 
+_FITTING = ("reshape", "expand", "cast")
+"""Ops that fit an operator's operands and result to it, as around the product in `matrix @ vector`."""
+
 
 class Labels:
     def __init__(self, variables: Mapping[str, object]) -> None:
@@ -88,7 +91,9 @@ class Labels:
             return entered
         if entered in ("__getitem__", "__setitem__", "__float__", "__int__", "__bool__", "__array__"):
             return entered.strip("_")
-        return called if called and len(ops) > 1 else last.name
+        if called and len(ops) > 1:
+            return called
+        return next((op for op in reversed(ops) if op.name not in _FITTING), last).name
 
     def _as_argument(self, datum: Datum, user: Call, before: Call | None) -> str:
         operands = [each for each in user.operands if is_data(each)]
