@@ -13,10 +13,9 @@ from nbdl.base import gpu
 
 
 def _native_code() -> str:
-    try:
-        binding = importlib.import_module("llvmlite.binding")
-    except (ImportError, OSError) as missing:
-        return f"not available ({missing})"
+    if why := importlib.import_module("nbdl.compiler.availability").problem():
+        return f"not available ({why})"
+    binding = importlib.import_module("llvmlite.binding")
     return f"LLVM {'.'.join(map(str, binding.llvm_version_info))}, for {binding.get_host_cpu_name()}"
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 import uuid
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -25,6 +28,8 @@ def launch(folder: Path, options: Sequence[str]) -> int:
     folder = folder.expanduser().absolute()
     copied = copy_notebooks(folder)
     note = f"copied {', '.join(copied)}" if copied else "kept as you left them"
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # it may lack a letter of the folder's name
     print(f"Notebooks are in {folder} ({note}).", flush=True)
 
     # The file is for the browser that JupyterLab opens; the URL is for one that the user opens.
@@ -34,11 +39,48 @@ def launch(folder: Path, options: Sequence[str]) -> int:
     command += options
     # `!pip install` in a cell should reach the kernel's environment even if nobody activated it.
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    environment = {**os.environ, "PATH": path}
+    environment = {**os.environ, "PATH": path, **_instead_of_home()}
     if sys.platform == "win32":
+        # Ctrl-C reaches both processes, and this one would kill JupyterLab before it had stopped its kernels.
+        signal.signal(signal.SIGINT, lambda *_: None)
         return subprocess.call(command, cwd=folder, env=environment)
     # Becoming JupyterLab leaves Ctrl-C, its "shut down?" prompt and the exit status to it.
     os.execve(sys.executable, command, environment)
+
+
+def _instead_of_home() -> dict[str, str]:
+    """Variables that move what Jupyter has to write out of a read-only home, where it would not start."""
+    from jupyter_core import paths
+
+    data, lab = paths.jupyter_data_dir(), os.path.join(paths.jupyter_config_dir(), "lab")
+    usual = {
+        "JUPYTER_RUNTIME_DIR": paths.jupyter_runtime_dir(),
+        "JUPYTER_DATA_DIR": data,
+        "JUPYTERLAB_WORKSPACES_DIR": os.path.join(lab, "workspaces"),
+    }
+    if not os.path.isdir(settings := os.path.join(lab, "user-settings")):  # otherwise they still apply
+        usual["JUPYTERLAB_SETTINGS_DIR"] = settings
+    refused = [name for name, folder in usual.items() if not os.environ.get(name) and not _writable(folder)]
+    if not refused:
+        return {}
+    try:
+        spare = tempfile.mkdtemp(prefix="nbdl-jupyter-")
+    except OSError:
+        raise LabError(
+            f"Jupyter can write neither in {usual[refused[0]]} nor in a temporary folder; set TMPDIR to one"
+        ) from None
+    print(f"Jupyter cannot write in {usual[refused[0]]}, so it keeps its state in {spare}.", flush=True)
+    moved = {name: os.path.join(spare, name.lower()) for name in refused}
+    if "JUPYTER_DATA_DIR" in moved:  # so that the user's kernels and extensions are still found
+        moved["JUPYTER_PATH"] = os.pathsep.join(filter(None, [os.environ.get("JUPYTER_PATH"), data]))
+    return moved
+
+
+def _writable(folder: str) -> bool:
+    """Whether it can be written in, or else made."""
+    path = Path(folder).absolute()
+    nearest = next((each for each in (path, *path.parents) if os.path.exists(each)), path)
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
 
 
 def shipped_notebooks() -> list[Path]:

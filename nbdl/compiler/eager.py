@@ -14,6 +14,7 @@ import numpy as np
 from nbdl.base import gpu
 from nbdl.base.devices import CPU
 from nbdl.base.errors import FallbackWarning, warn
+from nbdl.compiler import availability
 from nbdl.compiler.graph import Unavailable, Uncompiled, Unsupported
 from nbdl.compiler.program import Program, Workspace, program_for
 from nbdl.compiler.tape import Step
@@ -42,7 +43,7 @@ np.empty((32 << 20) - (64 << 10), np.uint8)
 
 def _give_up(reason: Exception) -> None:
     _unavailable.append(str(reason))
-    warn(f"eager code runs on NumPy alone: {reason}", FallbackWarning)
+    availability.say(f"eager code runs on NumPy alone: {reason}")
 
 
 @functools.cache
@@ -50,11 +51,12 @@ def _multiplier() -> Callable[..., np.ndarray] | None:
     if sys.platform == "darwin":  # Apple's BLAS has matrix units that our code cannot reach
         return None
     try:
-        from nbdl.compiler.cpu.general import multiply
-    except (ImportError, OSError) as missing:
-        if not _unavailable:
-            _give_up(Unavailable(f"native code is not available here ({missing})"))
+        availability.require()
+    except Unavailable as reason:
+        _give_up(reason)
         return None
+    from nbdl.compiler.cpu.general import multiply
+
     return multiply
 
 

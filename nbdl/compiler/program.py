@@ -10,8 +10,8 @@ import numpy as np
 
 from nbdl.base import devices
 from nbdl.base.interrupts import abandonable, uninterrupted
-from nbdl.compiler import fusion, memory, tracing
-from nbdl.compiler.graph import Role, Unavailable, Unsupported
+from nbdl.compiler import availability, fusion, memory, tracing
+from nbdl.compiler.graph import Role, Unsupported
 from nbdl.compiler.overlap import Overlaps
 from nbdl.compiler.tape import Step
 from nbdl.core.values import Layout
@@ -93,11 +93,10 @@ class Program:
     def __init__(
         self, steps: Sequence[Step], inputs: list[Spec], wanted: Sequence[int], workspace: Workspace
     ) -> None:
-        try:
-            from nbdl.compiler.cpu.executable import OVERLAP, Executable
-            from nbdl.compiler.cpu.launches import panel_width
-        except (ImportError, OSError) as missing:
-            raise Unavailable(f"native code is not available here ({missing})") from None
+        availability.require()
+        from nbdl.compiler.cpu.executable import OVERLAP, Executable
+        from nbdl.compiler.cpu.launches import panel_width
+
         graph = tracing.trace(steps, inputs, wanted, panel_width)
         self.kernels = fusion.fuse(graph)
         self.written = graph.written

@@ -20,8 +20,8 @@ from nbdl.base.errors import FallbackWarning, error, warn
 from nbdl.base.interrupts import postpone, uninterrupted
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, here
-from nbdl.compiler import memoir
-from nbdl.compiler.graph import Unsupported
+from nbdl.compiler import availability, memoir
+from nbdl.compiler.graph import Unavailable, Unsupported
 from nbdl.compiler.history import Entry, History, Newcomer
 from nbdl.compiler.overlap import may_share_memory
 from nbdl.compiler.program import Program, Workspace, program_for
@@ -351,7 +351,10 @@ class Recorder:
             raise
         except Unsupported as reason:
             self.programs[tape] = None
-            self.say(f"runs eagerly: {reason}")
+            if not isinstance(reason, Unavailable):
+                self.say(f"runs eagerly: {reason}")
+            elif self.history.add_fallback(what := f"runs eagerly: {reason}"):
+                availability.say(f"compiled {self.history.name} {what}")
             return None
         places = self._places[: len(tape.forms)]
         setattr(program, "places", places)  # noqa: B010

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any, NamedTuple
@@ -69,7 +70,16 @@ def as_text(sections: Iterable[Section]) -> str:
         table = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
         legend = [f"{place}: {text}" for place, text in _code_lines(rows).items()]
         blocks.append("\n  ".join([title, *lines, *table, *legend]))
-    return "\n\n".join(blocks)
+    return _printable("\n\n".join(blocks))
+
+
+def _printable(text: str) -> str:
+    """A terminal, or on Windows a pipe, may lack our few signs that are not ASCII, and the user's too."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for sign, plain in zip("µ×…", "ux~", strict=True):
+        if not sign.encode(encoding, "ignore"):
+            text = text.replace(sign, plain)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _html_table(head: Sequence[str], rows: Sequence[Row]) -> str:

@@ -38,10 +38,10 @@ def _mpiexec() -> list[str]:
     if path is None or find_spec("mpi4py") is None:
         fix = f"run: {sys.executable} -m pip install mpi4py mpich"
         raise error(_job.DistError, "several ranks need MPI, which is not installed", fix)
-    version = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
-    if "HYDRA" in version:  # MPICH's, which would otherwise spread over a batch job's machines
+    version = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
+    if b"HYDRA" in version:  # MPICH's, which would otherwise spread over a batch job's machines
         return [path, "-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"]
-    return [path, "--oversubscribe", "--bind-to", "none"] if "Open" in version else [path]
+    return [path, "--oversubscribe", "--bind-to", "none"] if b"Open" in version else [path]
 
 
 def command(count: int, arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -65,7 +65,7 @@ def become_rank() -> bool:
     if not os.environ.pop(_STARTING, None) or (place := _launcher.place()) is None:
         return False
     at_work = mmap.mmap(-1, 1)  # a flag that both sides of the fork see
-    if hasattr(os, "fork") and (child := os.fork()):
+    if sys.platform != "win32" and (child := os.fork()):
         _attend(child, place, at_work)
     faulthandler.enable()
     for stream in sys.stdout, sys.stderr:  # whole lines, at once, although they go to a pipe
@@ -79,6 +79,7 @@ def become_rank() -> bool:
 
 def _attend(child: int, place: _launcher.Place, at_work: mmap.mmap) -> None:
     """Wait for the rank's real process, which cannot say so itself if it is killed or calls `os._exit`."""
+    assert sys.platform != "win32"
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)  # the launcher sends them to the whole group
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +18,7 @@ import numpy as np
 AGAIN = "copy, download or save it again"
 _CHUNK = 2**22
 _LONGEST = 400
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)
 
 
 class Unreadable(Exception):
@@ -84,9 +87,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
                     os.chown(draft, *owner)
         with suppress(OSError):  # Some mounted file systems have no modes.
             draft.chmod(mode)
-        draft.replace(target)
+        rename_over(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def rename_over(draft: Path, target: Path) -> None:
+    """Windows refuses while anyone has either file open, as a virus scanner or a viewer does for a moment."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(pause)
+    draft.replace(target)
 
 
 def remaining(file: IO[bytes]) -> int:

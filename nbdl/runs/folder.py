@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import sys
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -18,22 +19,28 @@ from nbdl import serialization
 from nbdl.base import gpu
 from nbdl.base.errors import error
 from nbdl.base.interrupts import uninterrupted
+from nbdl.formats.files import rename_over
 
 VERSION = 1
 START_AGAIN = "to start again, choose another folder or pass resume=False"
 _RESTORE = f"put back a good copy; or {START_AGAIN}"
 _UNSUMMED = "crc32:xxxxxxxx"
+_taken: weakref.WeakValueDictionary[str, Folder] = weakref.WeakValueDictionary()
 
 
 def _lock(descriptor: int) -> bool:
     """The system lets go of this kind of lock when its process ends, and a forked worker does not hold it."""
-    if sys.platform != "win32":
-        import fcntl
+    try:
+        if sys.platform == "win32":
+            import msvcrt
 
-        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as failure:  # some file systems have no locks
-            return failure.errno not in (errno.EACCES, errno.EAGAIN)
+    except OSError as failure:  # some file systems have no locks
+        return failure.errno not in (errno.EACCES, errno.EAGAIN)
     return True
 
 
@@ -87,6 +94,10 @@ class Folder:
 
     def begin(self, resume: bool) -> dict[str, Any] | None:
         """Take the folder for this process, and read its checkpoint."""
+        # A cell that was interrupted may still have its run, and Windows would take that for another process.
+        if (earlier := _taken.get(name := os.path.realpath(self.path))) is not None:
+            earlier.end()
+        _taken[name] = self
         with self._writing():
             lock = self._open.enter_context((self.path / ".lock").open("ab"))
         if not _lock(lock.fileno()):
@@ -101,7 +112,7 @@ class Folder:
             return self._read()
         for file in self.checkpoint, self.metrics:
             if file.exists():
-                file.replace(f"{file}.old")
+                rename_over(file, Path(f"{file}.old"))
         return None
 
     @contextmanager
@@ -158,7 +169,7 @@ class Folder:
                 own = {"nbdl.run": VERSION, "checksum": _UNSUMMED, "metrics_size": file.tell()}
                 serialization.save({**own, **contents}, draft)
                 _seal(draft)
-                draft.replace(self.checkpoint)
+                rename_over(draft, self.checkpoint)
         finally:
             shutil.rmtree(self._drafts, ignore_errors=True)
 

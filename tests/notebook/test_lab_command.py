@@ -1,7 +1,9 @@
 import errno
+import io
 import os
 import subprocess
 import sys
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -89,3 +91,44 @@ def test_wrong_usage_starts_nothing(started, tmp_path, capsys, arguments, messag
 def test_python_dash_m_prints_the_version():
     output = subprocess.check_output([sys.executable, "-m", "nbdl", "--version"], text=True)
     assert output == f"nbdl {version('nbdl')}\n"
+
+
+@pytest.fixture
+def jupyter_gets(monkeypatch, tmp_path):
+    """The variables for Jupyter that `nbdl lab` would pass on, when all below `home` is missing."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("JUPYTER", "XDG"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    given = {}
+    monkeypatch.setattr(os, "execve", lambda _path, _command, environment: given.update(environment))
+
+    def start():
+        main(["lab"])
+        return {name: value for name, value in given.items() if name.startswith("JUPYTER")}
+
+    return start
+
+
+def test_jupyter_keeps_to_a_home_that_it_can_write_in(jupyter_gets):
+    assert jupyter_gets() == {}
+
+
+def test_a_home_that_cannot_be_written_in_is_replaced(jupyter_gets, tmp_path, monkeypatch, capsys):
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("JUPYTERLAB_WORKSPACES_DIR", "chosen")
+    variables = jupyter_gets()
+    (spare,) = tmp_path.glob("nbdl-jupyter-*")
+    assert f"keeps its state in {spare}" in capsys.readouterr().out
+    assert variables.pop("JUPYTERLAB_WORKSPACES_DIR") == "chosen"
+    assert Path(variables.pop("JUPYTER_PATH")).is_relative_to(tmp_path / "home")
+    assert {name: Path(value).parent for name, value in variables.items()} == dict.fromkeys(
+        ["JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "JUPYTERLAB_SETTINGS_DIR"], spare
+    )
+
+
+def test_a_folder_s_name_need_not_suit_the_terminal(started, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii"))
+    main(["lab", "--dir", "学"])
+    assert len(started) == 1 and b"\\u5b66" in written.getvalue()
