@@ -47,7 +47,7 @@ def mark_written(storages: Collection[Storage], site: RawSite | None) -> None:
             storage.spent, spent = False, True
     context = local.context
     if spent:
-        release.after_write(context)
+        release.after_write(context, storages)
     if context.recorder is not None:
         context.recorder.note_writes(storages, site)
 

@@ -19,8 +19,13 @@ from nbdl.base.sites import RawSite
 from nbdl.core.node import Cut, Node, Storage, tick
 from nbdl.core.tensors import Tensor
 
-_Pass = tuple[tuple[int, RawSite | None], list["weakref.ref[Node]"], list[Storage]]
-"""The mark on its nodes, those nodes, and its leaves' storages. Dropping a loss still frees its graph."""
+_Nodes = list["weakref.ref[Node]"]
+_Pass = tuple[tuple[int, RawSite | None], _Nodes, Any, dict[int, _Nodes] | None]
+"""The mark on its nodes, those nodes, and its leaves' storages. Dropping a loss still frees its graph.
+
+Once some leaves have been written, the storages are a set of the others, and the last member has the users
+of each node and storage by its `id`. So a loop that writes one parameter at a time walks the graph once.
+"""
 
 _PATIENCE = 8
 """Passes. A loop that keeps no loss has dropped it by then, and so pays nothing for pruning."""
@@ -51,7 +56,7 @@ def after_backward(
         for leaf in leaves:
             leaf._storage.spent = True
             storages.append(leaf._storage)
-        context.spent.append((mark, references, storages))
+        context.spent.append((mark, references, storages, None))
 
 
 def at_once(context: Context, nodes: Sequence[Node]) -> None:
@@ -87,16 +92,26 @@ def note_quiet_write(storage: Storage) -> None:
         local.context.wrote_quietly = True
 
 
-def after_write(context: Context) -> None:
-    context.wrote_quietly = False
+def after_write(context: Context, written: Collection[Storage] = ()) -> None:
+    quietly, context.wrote_quietly = context.wrote_quietly, False
     waiting = []
     for old in context.spent:
-        (time, _), _, storages = old
-        for storage in storages:
-            if storage.spent and storage.written < time:
-                _release_downstream(old)
-                waiting.append(old)
-                break
+        mark, references, storages, users = old
+        if users is None:
+            for storage in storages:
+                if storage.spent and storage.written < mark[0]:
+                    break
+            else:
+                _retire(context, old)
+                continue
+            old = mark, references, set(storages), _users(references)
+        unwritten = old[2]
+        suspects = unwritten if quietly or users is None else unwritten.intersection(written)
+        changed = [each for each in suspects if not each.spent or each.written > mark[0]]
+        unwritten.difference_update(changed)
+        if unwritten:
+            _release_downstream(old, changed)
+            waiting.append(old)
         else:
             _retire(context, old)
     context.spent = waiting
@@ -143,23 +158,26 @@ def _survey(root: Node) -> tuple[list[Node], weakref.WeakValueDictionary[int, An
 
 
 def _release(old: _Pass) -> None:
-    mark, references, _ = old
+    mark, references, _, _ = old
     for ref in references:
         node = ref()
         if node is not None and node.spent is mark and node.saved:
             node.saved = node.inputs = None
 
 
-def _release_downstream(old: _Pass) -> None:
-    """Release the nodes that depend on a leaf written since the pass."""
-    mark, references, storages = old
-    changed = {storage for storage in storages if not storage.spent}
-    stale: set[Node] = set()
-    for node in sorted(filter(None, (ref() for ref in references)), key=lambda node: node.time):
-        for edge in node.edges:
-            if edge in stale or (
-                isinstance(edge, Tensor) and (edge._storage.written > mark[0] or edge._storage in changed)
-            ):
-                stale.add(node)
-                break
-    _release((mark, list(map(weakref.ref, stale)), []))
+def _users(references: _Nodes) -> dict[int, _Nodes]:
+    users: dict[int, _Nodes] = {}
+    for ref in references:
+        for edge in getattr(ref(), "edges", ()):
+            users.setdefault(id(edge._storage if isinstance(edge, Tensor) else edge), []).append(ref)
+    return users
+
+
+def _release_downstream(old: _Pass, changed: Sequence[Storage]) -> None:
+    """Release the nodes that depend on these leaves, and that no earlier write has reached."""
+    users: Any = old[3]
+    stale = [ref for storage in changed for ref in users.pop(id(storage), ())]
+    for ref in stale:
+        if (node := ref()) is not None:
+            stale += users.pop(id(node), ())
+    _release((old[0], stale, (), None))

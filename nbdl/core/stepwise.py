@@ -13,7 +13,7 @@ from typing import Any
 from nbdl.base import devices
 from nbdl.base.context import local
 from nbdl.base.errors import error
-from nbdl.core import escapes, placing
+from nbdl.core import escapes, pieces, placing
 from nbdl.core.creation import adopt, filled
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.gradmode import set_grad_enabled
@@ -208,9 +208,17 @@ def run(plan: Plan, seeds: Sequence[Tensor], keep: Sequence[int], create_graph: 
             elif slot is not None:
                 grads[slot] = part
 
+    rows = list(in_order(plan.steps, len(seeds)))
+    spans = {} if anomaly.enabled else pieces.spans_in(rows)
+    sliced: dict[Any, tuple[Node, list[tuple[pieces.Span, Tensor]]]] = {}
     with set_grad_enabled(create_graph):
         add(zip(plan.steps, seeds, strict=False))
-        for slot, form, targets, _ in in_order(plan.steps, len(seeds)):
+        for slot, form, targets, _ in rows:
+            if slot in sliced:
+                node, parts = sliced.pop(slot)
+                add(
+                    (slot, each) for each in pieces.joined(_backend(node), node.form.operands[0].shape, parts)
+                )
             g, owner = grads.pop(slot, None), plan.owners[slot]
             if g is not None:
                 g = _call_hooks(owner._hooks, g)
@@ -218,6 +226,8 @@ def run(plan: Plan, seeds: Sequence[Tensor], keep: Sequence[int], create_graph: 
                     journal.arrived(slot, g)
                 if slot in wanted:
                     found[slot] = tensors.copy(g)
-                if form is not None:
+                if slot in spans:
+                    sliced.setdefault(targets[0], (owner, []))[1].append((spans[slot], g))
+                elif form is not None:
                     add(_gradients(owner, g, targets, create_graph))
     return [found.get(slot) for slot in keep]

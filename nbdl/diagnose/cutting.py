@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbdl.diagnose.measures import is_float
@@ -110,6 +110,8 @@ class Flow:
 
     def __init__(self, trace: Trace) -> None:
         roots = [root for each in trace.passes for root in each.roots]
+        self._causes: dict[Call, Cut | None] = {}
+        """For each op that has been asked about, since every layer before a cut leads to the same one."""
         self.feeding = set(upstream(roots))
         self.live = {each for each in upstream(roots, passes_gradient) if each.requires_grad}
         makers = [each.maker for each in self.feeding if each.maker is not None]
@@ -125,12 +127,16 @@ class Flow:
             return any(each in self.feeding for each in cut.call.results)
         return cut.call.index < (self._returns if cut.how == "NumPy" else max(self._returns, self._numbers))
 
-    def cuts_after(self, datum: Datum) -> Iterator[Cut]:
-        for call in downstream([datum], passes_gradient):
-            if (cut := cut_at(call)) is not None:
-                yield cut
-
     def cause(self, datum: Datum) -> Cut | None:
         """The cut that keeps the loss's gradient from this value. The last is the nearest to the loss."""
-        cuts = [cut for cut in self.cuts_after(datum) if self.feeds(cut)]
-        return max(cuts, key=lambda cut: (cut.call.name != "read", cut.call.index), default=None)
+        causes = self._causes
+        reached = downstream([datum], lambda call: call not in causes and passes_gradient(call))
+        for call in sorted((each for each in reached if each not in causes), key=lambda call: -call.index):
+            cut = cut_at(call)
+            later = [user for each in call.results for user in each.users] if passes_gradient(call) else []
+            causes[call] = _nearest([cut if cut and self.feeds(cut) else None, *map(causes.get, later)])
+        return _nearest(map(causes.get, datum.users))
+
+
+def _nearest(cuts: Iterable[Cut | None]) -> Cut | None:
+    return max(filter(None, cuts), key=lambda cut: (cut.call.name != "read", cut.call.index), default=None)

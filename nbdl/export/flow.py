@@ -155,7 +155,8 @@ class Flow(Expressions):
             if not isinstance(target, ast.Name):
                 self.assign(target, NOTHING)
             elif self.frame is None and target.id in self.variables:
-                self.now.needs |= self.variables.pop(target.id).binders
+                self.now.needs |= self.variables[target.id].binders
+                self.set_global(target.id, None)
             else:
                 self.value(target)
 
@@ -210,7 +211,7 @@ class Flow(Expressions):
                 if thing.born <= births
             }
 
-        names = set().union(*map(bound_names, body)) & (self.frame or self).variables.keys()
+        names = {x for each in body for x in bound_names(each) if x in (self.frame or self).variables}
         while True:
             seen |= held()
             self.run(body)
@@ -223,9 +224,12 @@ class Flow(Expressions):
         with self.noting_effects(node.iter):
             self.assign(node.target, self.items(self.value(node.iter)))
         self._repeat(node.body)
-        rebound = {name: old for name, old in before[0].items() if self.variables.get(name) is not old}
+        rebound = {
+            name: old for name, old in self.globals_at(before).items() if self.variables.get(name) is not old
+        }
         constants = {name: old for name, old in rebound.items() if _is_initial_value(old)}
-        self.restore(self.snapshot(), (constants, before[1]), *self._jumps)
+        after = self.snapshot()
+        self.restore(after, (after[0] | constants, before[1]), *self._jumps)
         self._jumps = outer
         if node.orelse:
             self._either([node.orelse, []])
@@ -284,7 +288,7 @@ class Flow(Expressions):
             if old is None or not same or not all(isinstance(x.node, _IMPORTS) for x in old.binders):
                 self.bind(name, things)
             elif "." in alias.name and not alias.asname:  # a submodule, which the first import may not load
-                self.variables[name] = Binding(old.things, old.binders | {self.statement})
+                self.set_global(name, Binding(old.things, old.binders | {self.statement}))
             else:
                 self.imports[alias] = ""
 

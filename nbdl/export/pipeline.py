@@ -126,9 +126,10 @@ def _about_prompts(draft: Draft) -> list[Note]:
         for each in draft.chosen.kept
         if each.cell.count and not isinstance(each.node, ast.Import | ast.ImportFrom)
     ]
+    places = {each: i for i, each in enumerate(counted)}
     for each in counted:
         facts = draft.flow.facts[each]
-        for other in (x for x in counted if x in facts.needs | facts.follows):
+        for other in sorted(filter(places.__contains__, facts.needs | facts.follows), key=places.__getitem__):
             if (other.cell.count or 0) > (each.cell.count or 0):
                 message = (
                     f"this last ran before {other.cell.label}, which it depends on. The script goes from "

@@ -12,7 +12,7 @@ from nbdl.export.flow import Flow
 from nbdl.export.review import review
 from nbdl.export.state import BUILTINS
 from nbdl.export.text import SCOPES, Statement, globals_within, in_scope, own_nodes
-from nbdl.export.things import Effect, Trait, having, reachable
+from nbdl.export.things import Effect, Things, Trait, having, reachable
 
 
 @dataclass
@@ -96,7 +96,8 @@ class _Selector:
         # Training that nothing reports on was abandoned if later training is reported on.
         needed = self.closure(roots, randomness=False)
         last = max((i for i, each in enumerate(trains) if each in needed), default=0)
-        roots.update(trains[last:], filter(self._is_still_watched, trains))
+        alive = reachable({thing for each in self.flow.variables.values() for thing in each.things})
+        roots.update(trains[last:], (each for each in trains if self._is_still_watched(each, alive)))
         needed = self.closure(roots, randomness=False)
         for each in trains:
             if each not in needed:
@@ -112,9 +113,8 @@ class _Selector:
             self.notes.append(Note("no training was found, so the script keeps all that prints or saves"))
         return roots
 
-    def _is_still_watched(self, training: Statement) -> bool:
+    def _is_still_watched(self, training: Statement, alive: Things) -> bool:
         models = having(self.facts[training].changes, Trait.MODEL)
-        alive = reachable({thing for each in self.flow.variables.values() for thing in each.things})
         return (training.cell, training.line) in self._watched and bool(not models or models & alive)
 
     def _downstream(self, sources: Iterable[Statement | None]) -> set[Statement]:
@@ -199,8 +199,9 @@ class _Selector:
                 last[frozenset(self.facts[each].calls)] = each
             if each in kept:
                 last[frozenset(self.facts[each].calls)] = each
-        end = max(map(self.flow.statements.index, kept), default=0)
-        return [each for each in last.values() if self.flow.statements.index(each) < end]
+        places = {each: i for i, each in enumerate(self.flow.statements)}
+        end = max((places[each] for each in kept), default=0)
+        return [each for each in last.values() if places[each] < end]
 
 
 def _returns(function: ast.AST) -> bool:

@@ -28,7 +28,8 @@ from nbdl.export.things import (
 )
 
 BUILTINS = frozenset(dir(builtins)) - {"_"} | {"display", "get_ipython", "exit", "quit", "__class__", DROPPED}
-Snapshot = tuple[Variables, Variables]
+Snapshot = tuple[dict[str, Binding | None], Variables]
+"""The globals that the statement has bound or deleted so far, and the frame's variables."""
 
 
 class State:
@@ -39,6 +40,8 @@ class State:
         self.facts: dict[Statement, Facts] = {}
         self.variables: Variables = {}
         """The globals. A generator that has been seeded is one too, under a name that code cannot have."""
+        self._at_first: dict[str, Binding | None] = {}
+        """What the globals that this statement has changed were before it. Snapshots hold only these."""
         self.frame: Frame | None = None
         self.values: dict[ast.AST, set[Thing]] = defaultdict(set)
         """All that each expression has stood for."""
@@ -64,7 +67,7 @@ class State:
 
     def begin(self, statement: Statement) -> None:
         self.statement, self.now = statement, self.facts.setdefault(statement, Facts())
-        self._observed, self._made = set(), {}
+        self._observed, self._made, self._at_first = set(), {}, {}
 
     @property
     def code(self) -> Code:
@@ -98,11 +101,18 @@ class State:
             frame = frame.outer
         return frame
 
+    def set_global(self, name: str, binding: Binding | None) -> None:
+        self._at_first.setdefault(name, self.variables.get(name))
+        if binding is None:
+            self.variables.pop(name, None)
+        else:
+            self.variables[name] = binding
+
     def bind(self, name: str, things: Things) -> None:
         frame = self._frame_of(name)
         if frame is None:
             self.now.binds.add(name)
-            self.variables[name] = Binding(things, frozenset({self.statement}))
+            self.set_global(name, Binding(things, frozenset({self.statement})))
         else:
             old = frame.variables.get(name) if frame is not self.frame else None
             frame.variables[name] = Binding(things | old.things if old else things, frozenset())
@@ -191,14 +201,14 @@ class State:
 
     def seed(self, stream: str) -> None:
         self.did(Effect.SEEDS)
-        self.variables[f"<{stream}>"] = Binding(NOTHING, frozenset({self.statement}))
+        self.set_global(f"<{stream}>", Binding(NOTHING, frozenset({self.statement})))
 
     def draw(self, streams: Iterable[str]) -> None:
         """Nothing can depend on the numbers of a generator that was never seeded."""
         for name in (f"<{stream}>" for stream in streams):
             if name in self.variables:
                 self.now.follows |= self.variables[name].binders
-                self.variables[name] = Binding(NOTHING, frozenset({self.statement}))
+                self.set_global(name, Binding(NOTHING, frozenset({self.statement})))
                 self._log.append(0)
 
     @contextmanager
@@ -214,11 +224,18 @@ class State:
     # ---- paths
 
     def snapshot(self) -> Snapshot:
-        return dict(self.variables), dict(self.frame.variables) if self.frame else {}
+        changed = {name: self.variables.get(name) for name in self._at_first}
+        return changed, dict(self.frame.variables) if self.frame else {}
+
+    def globals_at(self, snapshot: Snapshot) -> Variables:
+        """Those that the statement has changed, before or since."""
+        return {name: each for name, each in (self._at_first | snapshot[0]).items() if each is not None}
 
     def restore(self, *snapshots: Snapshot) -> None:
         """To what may hold after any of them."""
-        self.variables = merged(each[0] for each in snapshots)
+        possible = merged(map(self.globals_at, snapshots))
+        for name in self._at_first:
+            self.set_global(name, possible.get(name))
         if self.frame is not None:
             self.frame.variables = merged(each[1] for each in snapshots)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,10 @@ update = Op(
 """A copy of `base` in which the part that `chain` leads to holds `source`."""
 
 
-def _part(shapes: list[Shape], position: int, dim: int) -> views.Cut:
-    start = sum(shape[dim] for shape in shapes[:position])
-    return (*((0, size, 1) for size in shapes[0][:dim]), (start, shapes[position][dim], 1))
+def _parts(m: Any, g: Any, shapes: list[Shape], dim: int) -> list[views.Cut]:
+    whole = [(0, size, 1) for size in shapes[0][:dim]]
+    starts = itertools.accumulate((shape[dim] for shape in shapes), initial=0)
+    return [(*whole, (start, shape[dim], 1)) for start, shape in zip(starts, shapes, strict=False)]
 
 
 def _joining(a: tuple[int, ...], b: tuple[int, ...]) -> str:
@@ -103,7 +105,8 @@ cat = Op(
     "cat(*parts; dim)",
     rule=_cat_rule,
     kernel=lambda *arguments: np.concatenate(arguments[:-1], arguments[-1]),
-    grads=[lambda m, g, shapes, position, dim: m.slice(g, _part(shapes, position, dim))],
+    grads=[lambda m, g, shared, position: m.slice(g, shared[position])],
+    shared=_parts,
     samples=lambda s: [
         (s.array((0,)), 0),
         (s.array((3, 7)), s.array((3, 0)), s.array((3, 10)), 1),

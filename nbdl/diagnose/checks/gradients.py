@@ -58,22 +58,33 @@ class DeadTerms(Check):
             terms = list(_terms(root))
             if any(_cancels(term) for _, term in terms):
                 continue
+            # A loop adds many terms on one line, and each would have the whole graph searched.
+            numbers: dict[Key, tuple[Call, Datum]] = {}
+            reported: set[Key] = set()
             for added, term in terms:
                 made = upstream([term], _is_constant)
                 cuts = [each.maker for each in made if each.maker and not _is_constant(each.maker)]
                 if not cuts:
-                    yield from self._from_python(trace, added, term)
+                    numbers.setdefault(key_of(added.raw_site), (added, term))
                 for call in cuts:
-                    cut, behind = cut_at(call), _parameters_behind(call)
-                    if cut and behind and not _serves_elsewhere(call, term):
+                    if key_of(call.raw_site) in reported:
+                        break
+                    cut = cut_at(call)
+                    if cut and not _serves_elsewhere(call, term) and (behind := _parameters_behind(call)):
+                        reported.add(key_of(call.raw_site))
                         yield _report(cut, added, behind, term.array)
                         break
+            for added, term in numbers.values():
+                yield from self._from_python(trace, added, term)
 
     def _from_python(self, trace: Trace, added: Call, term: Datum) -> Iterator[Finding]:
         """A number that changes from step to step, after values have been read that it may come from."""
         since = max((each.index for each in trace.passes if each.index <= added.index), default=0)
         calls = (call for call in forward(trace, "read") if since <= call.index < added.index)
-        reads = [cut for call in calls if (cut := cut_at(call)) and _parameters_behind(call)]
+        reads = list(filter(None, map(cut_at, calls)))
+        last = {key_of(cut.call.raw_site): cut.call for cut in reads}
+        lines = {key for key, call in last.items() if _parameters_behind(call)}
+        reads = [cut for cut in reads if key_of(cut.call.raw_site) in lines]
         if not reads or term.array is None:
             return
         value, totals = total(term.array), dict[Key, float]()

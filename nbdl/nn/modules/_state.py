@@ -115,9 +115,13 @@ def _parts(
     module: Module, state: Mapping[str, Any], prefix: str
 ) -> Iterator[tuple[Module, dict[str, Any], str]]:
     """Each child, with its part of the state and its prefix."""
+    parts: dict[str, dict[str, Any]] = {}
+    for key, value in _below(state, prefix).items():
+        name, dot, _ = str(key).removeprefix(prefix).partition(".")
+        parts.setdefault(name + dot, {})[key] = value
     for name, child in module._modules.items():
         if child is not None:
-            yield child, _below(state, f"{prefix}{name}."), f"{prefix}{name}."
+            yield child, parts.get(f"{name}.", {}), f"{prefix}{name}."
 
 
 def _has_a_say(module: Module) -> bool:

@@ -1,0 +1,137 @@
+"""Work grows in proportion to the job. It is counted in calls or in elements, and never timed."""
+
+import cProfile
+import functools
+
+import pytest
+import torch
+
+import nbdl
+from nbdl import nn
+from nbdl.export.cells import notebook_from
+from nbdl.export.pipeline import Draft
+from tests.export.notebooks import document
+
+
+def calls(work):
+    profile = cProfile.Profile()
+    profile.runcall(work)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def watched(model, loss_of):
+    optimizer = nbdl.optim.SGD(model.parameters(), lr=1e-3)
+
+    def work():
+        with nbdl.watch(quiet=True) as watch:
+            for _ in range(2):
+                optimizer.zero_grad()
+                loss_of().backward()
+                optimizer.step()
+        assert watch.findings
+
+    return work
+
+
+def chain(size):
+    return nn.Sequential(*(nn.Linear(2, 2) for _ in range(size)))
+
+
+def gradient_of_a_cat(size):
+    x = nbdl.ones(2, requires_grad=True)
+    return nbdl.cat([x] * 4 * size).sum().backward
+
+
+def loading_a_state(size):
+    model = chain(size)
+    return functools.partial(model.load_state_dict, model.state_dict())
+
+
+@nbdl.no_grad()
+def update_by_hand(model):
+    for each in model.parameters():
+        each -= each.grad
+
+
+def updating_by_hand(size):
+    model = chain(size)
+    loss = model(nbdl.ones(2)).sum()
+    loss.backward()
+    return lambda: (update_by_hand(model), loss)
+
+
+def layers_before_a_cut(size):
+    model = nn.ModuleList([chain(size), nn.Linear(2, 2)])
+    return watched(model, lambda: model[1](model[0](nbdl.ones(3, 2)).detach()).sum())
+
+
+def a_dead_term_in_each_layer(size):
+    model = chain(size)
+
+    def loss_of():
+        h, total = nbdl.ones(3, 2), 0
+        for layer in model:
+            h = layer(h)
+            total = total + h.sum() + h.detach().mean() + h.max().item()
+        return total
+
+    return watched(model, loss_of)
+
+
+def following_cells(size):
+    cells = [f"a{i} = b{i} = c{i} = {i}\nif a{i}:\n    print(b{i})" for i in range(2 * size)]
+    return functools.partial(Draft, notebook_from(document(*cells)).cells)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        gradient_of_a_cat,
+        loading_a_state,
+        updating_by_hand,
+        layers_before_a_cut,
+        a_dead_term_in_each_layer,
+        following_cells,
+    ],
+)
+def test_calls_grow_in_proportion(make):
+    """Equal additions to the size cost the same, whatever the fixed cost is."""
+    make(2)()
+    small, middle, large = (calls(make(size)) for size in (10, 40, 70))
+    assert large - middle < 1.15 * (middle - small)
+
+
+def test_parameters_written_one_at_a_time_release_what_depends_on_each():
+    first, second = (nbdl.ones(2, requires_grad=True) for _ in range(2))
+    left, right, spare = first.exp().sin(), second.exp().sin(), nbdl.ones(2, requires_grad=True).exp()
+    (left + right + spare).sum().backward()
+    for leaf, released in (first, [True, False, False]), (second, [True, True, False]):
+        with nbdl.no_grad():
+            leaf += 1
+        assert [each.grad_fn.saved is None for each in (left, right, spare)] == released
+
+
+def test_many_slices_have_torchs_first_and_second_derivatives():
+    def run(library):
+        x = library.linspace(-1, 1, 12 * 11, dtype=library.float64).view(12, 11).requires_grad_()
+        h = x.sin()
+        parts = [*h[1:].unbind(), *(h[:, i : i + 3] for i in range(1, 8)), h[3], h[3], h[::2], h[2, 3], h[:0]]
+        total = sum(((i + part) ** 3).sum() for i, part in enumerate([*parts, h]))
+        (slope,) = library.autograd.grad(total, x, create_graph=True)
+        slope.square().sum().backward()
+        return slope.view(-1).tolist() + x.grad.view(-1).tolist()
+
+    assert run(nbdl) == pytest.approx(run(torch))
+
+
+def test_a_pass_op_by_op_makes_no_whole_array_for_each_slice():
+    x = nbdl.ones(100, 1000, requires_grad=True)
+    elements = []
+
+    def count(trace):
+        elements.append(sum(each.results[0].array.size for each in trace.ops if each.phase == "backward"))
+        return ()
+
+    with nbdl.watch(checks=[count], quiet=True):
+        nbdl.autograd.grad(sum(row.square().sum() for row in x), x, create_graph=True)
+    assert x.numel() < max(elements) < 20 * x.numel()
