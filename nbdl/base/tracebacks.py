@@ -46,9 +46,9 @@ def fold(failure: BaseException, entry: TracebackType | None, recorded: bool = T
         entries.append(entry)
         entry = entry.tb_next
     account = account_of(failure)
-    meant = account is not None and (not account.is_foreign or isinstance(failure, MemoryError))
+    meant = account is not None and not account.is_foreign
     meant = meant or (isinstance(failure, AttributeError | ImportError) and "nbdl lacks" in str(failure))
-    meant = meant or isinstance(failure, KeyboardInterrupt)
+    meant = meant or isinstance(failure, KeyboardInterrupt | MemoryError)
     users = [i for i, each in enumerate(entries) if not own_files[each.tb_frame.f_code.co_filename]]
     last = max((i for i in users if not _is_numpys(entries[i])), default=-1)
     kept = [entries[i] for i in users if i <= last] + ([] if meant else entries[last + 1 :])

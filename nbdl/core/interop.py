@@ -10,6 +10,7 @@ import numpy as np
 from nbdl.base import devices, dtypes, gpu
 from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.core.creation import from_numpy, shared_on_gpu
 from nbdl.core.tensors import Tensor, expect_tensor, method
 
@@ -19,6 +20,7 @@ __all__ = ["from_dlpack", "to_dlpack"]
 class _Export:
     """Owns the array that `numpy()` returns and every view of it, so its life says when the sharing ends."""
 
+    @uninterrupted
     def __init__(self, array: np.ndarray, exports: list[None]) -> None:
         self.array, self.exports = array, exports
         self.__array_interface__ = array.__array_interface__

@@ -12,6 +12,7 @@ from nbdl.base import devices, gpu
 from nbdl.base.context import Context
 from nbdl.base.devices import CPU
 from nbdl.base.errors import error
+from nbdl.base.room import size_text
 from nbdl.base.sites import RawSite
 from nbdl.core import native
 from nbdl.ops import Op, activations, half
@@ -127,14 +128,6 @@ def allocating(index: int, function: Callable[..., Any], *arguments: Any) -> Any
         said = str(failure)
     # Out here the failed call's frames are gone, and with them the arrays that it had made so far.
     raise out_of_memory(index, said)
-
-
-def size_text(size: float) -> str:
-    for unit in ("bytes", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.4g} {unit}"
-        size /= 1024
-    return f"{size:.4g} GiB"
 
 
 def _live(device: devices.device) -> dict[int, tuple[int, Any, RawSite | None]]:

@@ -58,12 +58,16 @@ class Repeated:
             exposed = [each._data for each in written + read if each._storage.exports]
             self._runs += 1
             due = self._runs > _RUNS_ON_NUMPY and context.recorder is None and context.later is None
-            if (
-                not due
-                or native.slot.run(self._form.op, arrays_of(values), attrs, self._form.operands) is None
-            ):
+            if not due or not self._run_natively(values, attrs):
                 (context.later or submit)(context, self._form.op, values, attrs, site, exposed, len(written))
                 direct = False
         if journal is not None and direct and (journal.detailed or context.recorder is None):
             journal.submitted(self._form.op, attrs, values, (), site, context.scope)
         mark_written(self._storages, site)
+
+    def _run_natively(self, values: list[Any], attrs: tuple[Any, ...]) -> bool:
+        try:
+            return native.slot.run(self._form.op, arrays_of(values), attrs, self._form.operands) is not None
+        except MemoryError:  # in compiling. NumPy needs less, and another group may have stepped already
+            self._runs = 0
+            return False

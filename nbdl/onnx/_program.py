@@ -6,6 +6,7 @@ import importlib
 import itertools
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from nbdl import __version__, core
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.formats.files import replacing
 from nbdl.onnx._graph import Graph, Node, Wire, error_at, within
 from nbdl.onnx._inputs import leaves
@@ -166,6 +168,7 @@ class ONNXProgram:
             None, {name: np.array(x, order="C") for name, x in zip(names, arrays, strict=True)}
         )
 
+    @uninterrupted
     def save(
         self, destination: str | os.PathLike[str] | IO[bytes], *, external_data: bool | None = None
     ) -> None:
@@ -182,19 +185,21 @@ class ONNXProgram:
         if not isinstance(destination, str | os.PathLike):
             destination.write(model.SerializeToString())
             return
-        with replacing(destination) as draft:
+        # Neither file takes its place until both are written, since an old graph would misread new weights.
+        with replacing(destination) as draft, ExitStack() as stack:
             if large or external_data:
-                model = _without_weights(model, Path(f"{os.fspath(destination)}.data"))
+                data = Path(f"{os.fspath(destination)}.data")
+                model = _without_weights(model, data.name, stack.enter_context(replacing(data)))
             draft.write_bytes(model.SerializeToString())
 
 
-def _without_weights(original: Any, path: Path) -> Any:
+def _without_weights(original: Any, name: str, draft: Path) -> Any:
     model = type(original)()
     model.CopyFrom(original)
-    with replacing(path) as draft, draft.open("wb") as file:
+    with draft.open("wb") as file:
         for tensor in model.graph.initializer:
             if (size := len(tensor.raw_data)) >= 1024:
-                need("onnx.external_data_helper").set_external_data(tensor, path.name, file.tell(), size)
+                need("onnx.external_data_helper").set_external_data(tensor, name, file.tell(), size)
                 file.write(tensor.raw_data)
                 tensor.ClearField("raw_data")
     return model

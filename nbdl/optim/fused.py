@@ -24,6 +24,7 @@ from nbdl.core.placing import Apart
 from nbdl.core.routines import Repeated
 from nbdl.core.tensors import wrap
 from nbdl.ops import Kind, Op, half
+from nbdl.ops import arrays as on_numpy
 from nbdl.ops.memory import filled
 from nbdl.ops.spec import FLOAT32, FLOAT64, Shape
 from nbdl.optim.optimizer import Group, Optimizer, Params
@@ -33,6 +34,21 @@ Settings = tuple[tuple[float, ...], tuple[bool, ...]]
 
 Batch = tuple[list[Tensor], list[Tensor], tuple[bool, ...]]
 """One run of the routine: parameters, the state of each in turn, and flags."""
+
+
+_PIECE = 1 << 16
+"""Elements."""
+
+
+def _pieces(arrays: Sequence[np.ndarray]) -> Iterator[Sequence[np.ndarray]]:
+    """NumPy's temporaries for a whole parameter might not fit, when the ones before it have been written."""
+    size = arrays[0].size
+    if size <= _PIECE or not all(each.flags.c_contiguous for each in arrays):
+        yield arrays
+        return
+    for start in range(0, size, _PIECE):
+        counts = np.asarray if start + _PIECE >= size else np.copy  # only the last piece moves them on
+        yield [each.reshape(-1)[start : start + _PIECE] if each.ndim else counts(each) for each in arrays]
 
 
 def routine(name: str, update: Callable[..., None]) -> Op:
@@ -48,7 +64,8 @@ def routine(name: str, update: Callable[..., None]) -> Op:
         *arrays, packed, count, flags = arguments
         numbers = [m.slice(packed, (i,)) for i in range(packed.shape[0])]
         for each in unpacked(arrays, count):
-            update(m, numbers, flags, *each)
+            for piece in _pieces(each) if m is on_numpy else (each,):
+                update(m, numbers, flags, *piece)
         return []
 
     def check(*arguments: Any) -> None:
@@ -211,7 +228,25 @@ class FusedOptimizer(Optimizer):
         if closure is not None:
             with core.enable_grad():
                 loss = closure()
-        recorder = local.context.recorder
+        known = len(self.state)
+        try:
+            work = self._work()
+        except MemoryError:
+            for param in list(self.state)[known:]:
+                del self.state[param]
+            raise
+        for position, runner, members, state, grads, numbers, flags in work:
+            try:
+                runner.run(members + state, [*grads, numbers], (len(members), flags))
+            except Apart:
+                self._step_by_device(position, members, state, numbers, flags)
+        return loss
+
+    step._follows_settings = True  # type: ignore[attr-defined]
+
+    def _work(self) -> list[tuple[Any, ...]]:
+        """The runs of the routine. All state is made before the first, in case there is no room for some."""
+        recorder, work = local.context.recorder, []
         for position, group in enumerate(self.param_groups):
             _, numbers, flags, runner = self._pack(position)
             if recorder is not None and recorder.replays:
@@ -226,13 +261,8 @@ class FusedOptimizer(Optimizer):
                     read.append(param._grad)
             for members, state, chosen in self._batches(group, params, flags) if params else ():
                 grads = read if members is params else [param._grad for param in members]
-                try:
-                    runner.run(members + state, [*grads, numbers], (len(members), chosen))
-                except Apart:
-                    self._step_by_device(position, members, state, numbers, chosen)
-        return loss
-
-    step._follows_settings = True  # type: ignore[attr-defined]
+                work.append((position, runner, members, state, grads, numbers, chosen))
+        return work
 
     def _step_by_device(
         self, position: int, params: list[Tensor], state: list[Tensor], numbers: Tensor, flags: Any

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nbdl.base.errors import error
+from nbdl.base.room import MAKE_ROOM, is_full_disk
 from nbdl.formats.files import replacing
 
 _TIMEOUT_SECONDS = 30
@@ -58,6 +59,9 @@ def download(
                 resource.verify(partial)
             return
         except (OSError, HTTPException, EOFError, ValueError, zlib.error) as failure:
+            if is_full_disk(failure):
+                message = f"could not download {destination.name} to {destination.parent}: {failure}"
+                raise error(RuntimeError, message, MAKE_ROOM) from None
             failures.append(f"{url}: {failure}")
     message = "\n  ".join([f"could not download {destination.name}", *failures])
     raise error(RuntimeError, message, f"check the network, or put the file in {destination.parent} yourself")

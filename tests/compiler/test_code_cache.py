@@ -74,6 +74,7 @@ def test_a_file_under_another_name_is_a_miss(folder):
 
 
 @pytest.mark.parametrize(("call", "number"), [("replace", errno.ENOSPC), ("open", errno.EROFS)])
+@pytest.mark.filterwarnings("ignore:compiled code is not cached")
 def test_a_disk_that_takes_no_writes_costs_only_time(folder, build, monkeypatch, call, number):
     cache.store(KEY, b"code")
 

@@ -7,6 +7,7 @@ gets executed, so only files that nobody else could have written are read.
 
 from __future__ import annotations
 
+import errno
 import functools
 import hashlib
 import os
@@ -14,6 +15,7 @@ import re
 from contextlib import suppress
 
 from nbdl.base.errors import warn
+from nbdl.base.room import is_full_disk
 
 VERSION = 1
 DEFAULT_MEGABYTES = 64
@@ -92,20 +94,29 @@ def load(key: str) -> bytes | None:
 def store(key: str, code: bytes) -> None:
     """Keep the code if that is possible. A full or read-only disk costs only the time to compile again."""
     room = _most_bytes() // _SHARDS - _SUM_BYTES - len(code)
-    with suppress(OSError):
-        if room < 0 or (shard := _shard(key)) is None:
-            return
-        _trim(shard, room)
-        path = os.path.join(shard, key)
-        partial = f"{path}.{os.urandom(8).hex()}.tmp"
-        try:
-            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(_checksum(key, code) + code)
-            os.replace(partial, path)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(partial)
-            raise
+    shard = None
+    try:
+        if room >= 0 and (shard := _shard(key)) is not None:
+            _trim(shard, room)
+            _write(os.path.join(shard, key), _checksum(key, code) + code)
+    except OSError as failure:
+        if shard is not None and (is_full_disk(failure) or failure.errno == errno.ENOTEMPTY):
+            folder = os.path.dirname(shard)
+            _say(f"compiled code is not cached in {folder}: {failure.strerror}; you can delete that folder")
+
+
+def _write(path: str, contents: bytes) -> None:
+    if os.path.isdir(path):
+        os.rmdir(path)
+    partial = f"{path}.{os.urandom(8).hex()}.tmp"
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(contents)
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise
 
 
 def _trim(shard: str, room: int) -> None:

@@ -24,12 +24,15 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from nbdl.base.interrupts import uninterrupted
+from nbdl.base.room import expect_memory
 from nbdl.compiler.cpu import cache, parts
 from nbdl.compiler.threads import setting, together
 
 _LEVEL = 1
 _SKIPPED_PASSES = {"-disable-lsr": ("true", "false"), "-enable-misched": ("false", "true")}
 """Each switch with our setting and LLVM's own."""
+_LLVM_BYTES, _LLVM_BYTES_PER_CHARACTER = 32 << 20, 100
+"""More than a module and its thread take. LLVM ends the process when it runs out."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +172,7 @@ def _engine(sources: Sequence[Source], target: Target) -> Any:
         text: cache.key_of(settings, text)
         for text in parts.split(module_text(sources, target), setting.count)
     }
+    expect_memory(sum(_LLVM_BYTES + _LLVM_BYTES_PER_CHARACTER * len(text) for text in keys), "compiling")
     objects = {text: code for text, key in keys.items() if (code := cache.load(key)) is not None}
     if missing := [text for text in keys if text not in objects]:
         with _quick_passes():

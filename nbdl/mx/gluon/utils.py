@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 from nbdl.base.errors import error, unsupported, warn
+from nbdl.base.room import MAKE_ROOM, is_full_disk
 from nbdl.formats.files import replacing
 from nbdl.mx import ndarray as nd
 from nbdl.mx._modes import Mode, modes
@@ -93,6 +94,8 @@ def download(
                     raise OSError(f"its SHA-1 is not {sha1_hash}")
             return path
         except OSError as failure:
+            if is_full_disk(failure):
+                raise error(RuntimeError, f"cannot download {url}: {failure}", MAKE_ROOM) from None
             problem = failure
     raise error(RuntimeError, f"cannot download {url}: {problem}", f"put the file at {path}")
 

@@ -291,15 +291,20 @@ class Module(Tree):
             tensor._dtype, tensor._device = probe.dtype, probe.device
             return tensor
 
-        # Parameters stay the same objects, so ties and optimizers that hold them go on working.
+        # Everything is converted before anything changes, in case memory runs out.
         with core.no_grad():
-            for parameter in self.parameters():
-                if (data := converted(parameter)) is not parameter:
-                    grad, parameter.grad = parameter.grad, None
-                    parameter.data = data
-                    parameter.grad = None if grad is None else convert(grad)
-                    structure.edits += 1
+            changes = [
+                (parameter, data, None if parameter.grad is None else convert(parameter.grad))
+                for parameter in self.parameters()
+                if (data := converted(parameter)) is not parameter
+            ]
         pairs = {id(buffer): (buffer, converted(buffer)) for buffer in self.buffers()}
+        # Parameters stay the same objects, so ties and optimizers that hold them go on working.
+        for parameter, data, grad in changes:
+            parameter.grad = None
+            parameter.data = data
+            parameter.grad = grad
+            structure.edits += 1
         for module in self.modules():
             buffers = table_of(module, "_buffers")
             buffers.update({name: pairs[id(old)][1] for name, old in buffers.items() if old is not None})
