@@ -18,11 +18,11 @@ from nbdl.base.sites import RawSite, resolve
 from nbdl.core import native
 from nbdl.core.plan import in_order
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import finding
+from nbdl.diagnose.checks.check import PASSING, compared, finding, has_weights, loss_function
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import origin_of
 from nbdl.diagnose.measures import has_nan, is_finite, is_float, number, span
-from nbdl.diagnose.trace import Call, Datum, Pass, Trace, upstream
+from nbdl.diagnose.trace import Call, Datum, Pass, Trace, downstream, upstream
 from nbdl.distributed._memory import has_arrived
 
 MOST_PATH = 64
@@ -138,15 +138,31 @@ def from_value(datum: Datum, damage: str, seen_at: RawSite | None) -> Finding | 
     name, holder = naming.holder_of(datum.array) or (f"a tensor of shape {datum.shape}", None)
     made = datum.site or (None if holder is None else origin_of(holder))
     what, places = _what(datum.array), [("made at", made), ("used at", used), ("seen at", seen_at)]
-    if _is_mask(datum) and (not datum.shape or len(path) > 1):
+    evidence = _offenders(datum.array, [], [])
+    if _is_mask(datum) and (not datum.shape or (len(path) > 1 and not _is_data(datum))):
         message = f"an infinity that was put in on purpose reaches {damage}"
         fix = "mask the loss in the same places, or use a large finite number such as -1e9"
     else:
         message = f"{name} holds {what} before the step begins, and that reaches {damage}"
         fix = "drop or fill the missing values of the data, or find the line that made them"
-    return _with_path(
-        finding("non-finite", message, fix, places, _offenders(datum.array, [], [])), path[::-1]
-    )
+        if not has_nan(datum.array):
+            fix = "look for a log of 0 or a division by 0 where the data is prepared"
+        elif columns := _nan_columns(datum.array):
+            evidence.append(f"every row has NaN in column {', '.join(map(str, columns[:6]))}")
+            fix = "fill a column's gaps before scaling it, and do not divide a constant one by its deviation"
+    return _with_path(finding("non-finite", message, fix, places, evidence), path[::-1])
+
+
+def _is_data(datum: Datum) -> bool:
+    """Whether it is a target or a layer's input. A mask is added, or chosen from."""
+    users = downstream([datum], lambda call: call.name in (*PASSING, "index", "cat"))
+    return any(compared(call) or has_weights(call) or loss_function(call) for call in users)
+
+
+def _nan_columns(array: Any) -> list[int]:
+    if array.ndim != 2 or len(array) < 8:
+        return []
+    return np.flatnonzero(np.isnan(gpu.to_host(array)).all(0)).tolist()
 
 
 def _passes_on(call: Call) -> bool:
@@ -168,10 +184,11 @@ def _born(call: Call, datum: Datum, damage: str, places: list[tuple[str, Any]]) 
         )
     inputs = [("its input from", each.site) for each in call.operands if each.role != "number"]
     huge = "its inputs are too large: lower the learning rate, or scale the data"
+    overflowed = call.name == "mean" and not has_nan(datum.array)
     return finding(
         "non-finite",
         f"{_what(datum.array)} is born in {naming.op_of(call)}, and reaches {damage}",
-        _fix(_FORWARD_FIXES, call.name, huge),
+        huge if overflowed else _fix(_FORWARD_FIXES, call.name, huge),
         [("born at", call.raw_site), *places[:-1], *inputs[:2], places[-1]],
         evidence,
     )

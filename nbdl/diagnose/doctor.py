@@ -9,6 +9,8 @@ from typing import Any
 from nbdl.base.errors import warn
 from nbdl.base.sites import RawSite
 from nbdl.diagnose import checks
+from nbdl.diagnose.checks.divergence import Divergence
+from nbdl.diagnose.checks.nonfinite import NonFinite
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.follower import Follower
 from nbdl.diagnose.notes import Notes
@@ -41,7 +43,8 @@ class Doctor(Follower):
         """Steps that a routine trace waits for one of the inspector's."""
         self._credit, self._credited = ALLOWANCE, perf_counter()
         self._eager = False
-        self._nonfinite = next(each for each in self._checks if hasattr(each, "urgent"))
+        self._nonfinite = next(each for each in self._checks if isinstance(each, NonFinite))
+        self._divergence = next(each for each in self._checks if isinstance(each, Divergence))
 
     def _run(self, event: str, *arguments: Any) -> None:
         for method in self._methods[event]:
@@ -97,7 +100,7 @@ class Doctor(Follower):
 
     def on_loss(self, site: RawSite | None, loss: float) -> None:
         self._run("on_loss", site, loss)
-        self.hurried = self._nonfinite.urgent
+        self.hurried = self._nonfinite.urgent or self._divergence.recent > 0
 
     def on_pass(self, plan: Any) -> None:
         self._run("on_pass", plan)

@@ -28,6 +28,7 @@ KINDS = (
     "broadcast",
     "mixed-samples",
     "double-activation",
+    "unfit-target",
     "wrong-mode",
     "cut-gradient",
     "unscaled-input",

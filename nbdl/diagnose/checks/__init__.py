@@ -13,6 +13,7 @@ from nbdl.diagnose.checks import (
     optimizers,
     shapes,
     signals,
+    targets,
 )
 from nbdl.diagnose.checks.check import Check
 
@@ -21,11 +22,13 @@ ALL: tuple[type[Check], ...] = (
     optimizers.Unregistered,
     optimizers.MadeInForward,
     clearing.ClearedEarly,
+    clearing.ClearedWhileAccumulating,
     clearing.NeverCleared,
     clearing.NoBackward,
     shapes.Broadcast,
     mixing.MixedSamples,
     activations.DoubleActivation,
+    targets.UnfitTarget,
     modes.TrainingInEval,
     modes.EvaluatingInTrain,
     modes.KeptGraphs,

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nbdl.diagnose.checks.check import Check, entering, finding, forward, loss_function, made_by, source_of
+from nbdl.diagnose.checks.check import (
+    Check,
+    entering,
+    finding,
+    forward,
+    layer_made,
+    loss_function,
+    made_by,
+    source_of,
+)
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.measures import span
 from nbdl.diagnose.trace import Call, Datum, Trace
@@ -47,11 +56,9 @@ def _is_twin(call: Call) -> bool:
 def _report(message: str, fix: str, given: Datum, call: Call) -> Finding:
     maker = source_of(given).maker
     assert maker is not None
-    modules = maker.modules
     # In a Sequential the line of the call says nothing, and the line that added the layer does.
-    made = modules[-1]._made if modules and modules[-1]._built_in else None
     places = [
-        ("layer made at", made),
+        ("layer made at", layer_made(maker)),
         (f"{maker.name} at", maker.raw_site),
         ("given to the loss at", call.raw_site),
     ]

@@ -82,6 +82,28 @@ def is_data(datum: Datum) -> bool:
     return bool(datum.shape) and not any(each.role == "parameter" for each in upstream([datum]))
 
 
+def compared(call: Call) -> tuple[Datum, Datum] | None:
+    """A model's output and its target, if the op takes one from the other."""
+    if call.name != "sub" or not all(each.shape for each in call.operands):
+        return None
+    first, second = call.operands
+    if _comes_from_a_layer(first) == _comes_from_a_layer(second):
+        return None
+    output, target = (first, second) if _comes_from_a_layer(first) else (second, first)
+    return (output, target) if is_data(target) and not target.requires_grad else None
+
+
+def _comes_from_a_layer(datum: Datum) -> bool:
+    """A step that was not sampled does not say which of its inputs are parameters, so this goes by ops."""
+    return any(each.maker is not None and each.maker.name in PRODUCTS for each in upstream([datum]))
+
+
+def layer_made(call: Call) -> RawSite | None:
+    """Where the op's layer was made, if that is one of nbdl's."""
+    modules = call.modules
+    return modules[-1]._made if modules and modules[-1]._built_in else None
+
+
 def has_weights(call: Call) -> bool:
     return call.name in PRODUCTS and any(source_of(each).role == "parameter" for each in call.operands)
 

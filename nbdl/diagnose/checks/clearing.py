@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from nbdl.diagnose.checks.check import Check, finding, forward, held
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import parameters_of
 from nbdl.diagnose.measures import any_along, counted, norm, number, rms
-from nbdl.diagnose.trace import Clearing, Datum, Pass, Slot, Trace, Update, upstream
+from nbdl.diagnose.trace import Call, Clearing, Datum, Pass, Slot, Trace, Update, upstream
 
 MOST_TRACES = 40
 """In a row, while waiting for the steps of a loop that accumulates gradients."""
@@ -159,6 +160,94 @@ class ClearedEarly(Check):
         unstepped, self._unstepped = self._unstepped, []
         if not self._stepped and len(unstepped) == 3 and len({mark for _, mark in unstepped}) == 1:
             yield unstepped[0][0]
+
+
+@dataclass
+class _Open:
+    """A pass whose gradients nothing has used yet."""
+
+    parameters: set[int]
+    shapes: set[tuple[int, ...]]
+    cleared: RawSite | None = None
+
+
+class ClearedWhileAccumulating(Check):
+    """One line's gradients are thrown away unused more often than they are stepped with, in a cycle."""
+
+    _CYCLE = re.compile("lost step (lost )+step|(lost ){3}step lost")
+
+    def __init__(self) -> None:
+        self._open: _Open | None = None
+        self._site: RawSite | None = None
+        self._fates: list[str] = []
+        self._places: dict[str, RawSite | None] = {}
+        self._traces = 0
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        if not trace.follows:
+            self._open, self._fates = None, []
+        start = 0
+        for event in trace.events:
+            if isinstance(event, Pass):
+                self._settle(trace.ops[start : event.index])
+                self._begin(event)
+                start = event.index
+            elif self._open is None:
+                continue
+            elif isinstance(event, Clearing):
+                if self._open.parameters.issubset(event.parameters):
+                    self._open.cleared = self._open.cleared or event.raw_site
+            elif any(id(change.before.tensor) in self._open.parameters for change in event.changes):
+                self._fates.append("" if self._open.cleared else "step")
+                self._open, self._places["stepped at"] = None, event.raw_site
+        self._note_reads(trace.ops[start:])
+        fates, self._traces = " ".join(self._fates), self._traces + bool(self._fates)
+        self.eager = "lost" in self._fates[-2:] and self._traces < MOST_TRACES
+        if cycle := self._CYCLE.search(fates):
+            lost = max(each.count("lost") for each in fates[: cycle.end()].split("step"))
+            self._fates, self._traces, self.eager = [], MOST_TRACES, False
+            yield finding(
+                "cleared-gradients",
+                "the gradients are cleared before each backward(), so a step uses only the last batch's",
+                "to accumulate gradients, call zero_grad() only after step()",
+                [
+                    ("cleared at", self._places["cleared at"]),
+                    ("computed at", self._site),
+                    ("stepped at", self._places["stepped at"]),
+                ],
+                [f"{lost} of {lost + 1} backward passes are thrown away unused"],
+            )
+        del self._fates[:-MOST_TRACES]
+
+    def _note_reads(self, calls: list[Call]) -> None:
+        """A gradient may be used by hand. It is known by its shape, as it may come from the step before."""
+        for call in calls if self._open else ():
+            reads = call.phase == "forward" and call.name != "write" and "zero_grad" not in call.within
+            if reads and self._open and any(map(self._may_be_gradient, call.operands)):
+                self._open, self._fates = None, []
+
+    def _may_be_gradient(self, datum: Datum) -> bool:
+        assert self._open is not None
+        made_by_a_pass = datum.maker is None or datum.maker.phase != "forward" or datum.maker.name == "write"
+        return made_by_a_pass and datum.role != "parameter" and datum.shape in self._open.shapes
+
+    def _settle(self, calls: list[Call]) -> None:
+        self._note_reads(calls)
+        if self._open is not None and self._open.cleared:
+            self._fates.append("lost")
+            self._places["cleared at"] = self._open.cleared
+
+    def _begin(self, each: Pass) -> None:
+        data = [slot.datum for slot in each.leaves if slot.datum]
+        parameters, self._open = {id(datum.tensor) for datum in data}, None
+        if each.raw_site != self._site:
+            self._site, self._fates = each.raw_site, []
+        if each.adds and data and parameters <= held():
+            self._open = _Open(parameters, {datum.shape for datum in data})
+
+    def conclude(self) -> Iterator[Finding]:
+        self._open, self._fates, self._traces, self.eager = None, [], 0, False
+        return iter(())
 
 
 class NoBackward(Check):

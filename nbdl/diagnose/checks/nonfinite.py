@@ -33,12 +33,17 @@ class NonFinite(Check):
     def __init__(self) -> None:
         self._loss: tuple[RawSite | None, float] | None = None
         self._searches = 0
+        self._differentiated = False
         self.urgent = False
         """Asks for the window to end with this step."""
 
     def on_loss(self, site: RawSite | None, loss: float) -> None:
+        self._differentiated = True
         if not math.isfinite(loss) and self._searches < MOST_SEARCHES:
             self._loss, self.urgent = (site, loss), True
+
+    def on_pass(self, plan: Any) -> None:
+        self._differentiated = True
 
     def examine(self, trace: Trace) -> Iterator[Finding]:
         """A model that is only called shows nothing else."""
@@ -61,6 +66,8 @@ class NonFinite(Check):
             return
         # A model too large to copy has its gradients looked at before each step instead.
         leaves = window.leaves() if loss or not window.is_large else []
+        if not self._differentiated:
+            leaves = []  # They are those of an earlier cell, which has had its findings.
         leaves = [each for each in leaves if each.is_cpu or window.may_wait]
         spoilt = _spoilt(leaves, leaves)
         unstepped = _spoilt(leaves, [each._grad for each in leaves]) if window.unstepped else []
@@ -88,7 +95,7 @@ class NonFinite(Check):
         return None
 
     def conclude(self) -> Iterator[Finding]:
-        self._searches = 0
+        self._searches, self._differentiated = 0, False
         return iter(())
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from nbdl.diagnose.checks.check import Check, finding, forward, loss_function
+from nbdl.diagnose.checks.check import Check, compared, finding, forward, loss_function
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.trace import Call, Datum, Trace, downstream
 from nbdl.ops import TABLE, Kind
 
 _BINARY = ("add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge", "maximum", "minimum")
 _ADDING_DIMENSIONS = frozenset({"unsqueeze", "__getitem__", "view", "reshape", "outer"})
+_SIZES = ("abs", "square", "pow", "norm")
 _LOSSES = ("bce", "bce_with_logits")
 
 
@@ -80,6 +81,22 @@ def _origin(datum: Datum) -> Datum:
     return datum
 
 
+def _is_plain_error(call: Call, trace: Trace) -> bool:
+    """Whether it is the size of output minus target, with no other table of these outputs.
+
+    Over all pairs that is least when every output is the same. An energy distance sets the outputs' distances
+    to each other against it.
+    """
+    pair = compared(call)
+    if pair is None or not all(each.name in _SIZES for each in call.results[0].users):
+        return False
+    output = _origin(pair[0])
+    return not any(
+        each is not call and _is_crossed(each) and all(_origin(x) is output for x in each.operands)
+        for each in forward(trace, *_BINARY)
+    )
+
+
 class Broadcast(Check):
     """(N, 1) with (N,) gives (N, N), and a mean over that still looks like a loss."""
 
@@ -90,9 +107,9 @@ class Broadcast(Check):
                 continue
             a, b = call.operands
             function, total = loss_function(call), _is_only_averaged(call)
-            if not function and (
-                len(a.shape) == len(b.shape) or _origin(a) is _origin(b) or _was_shaped_for_it(call)
-            ):
+            if not function and (len(a.shape) == len(b.shape) or _origin(a) is _origin(b)):
+                continue
+            if not function and _was_shaped_for_it(call) and not _is_plain_error(call, trace):
                 continue
             if total is None or (function and _was_shaped_for_it(call) and len(a.shape) == len(b.shape)):
                 continue

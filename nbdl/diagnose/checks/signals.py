@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from nbdl.base import gpu
 from nbdl.base.sites import RawSite
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import PRODUCTS, Check, finding, forward, has_weights, source_of
+from nbdl.diagnose.checks.check import PRODUCTS, Check, finding, forward, has_weights, layer_made, source_of
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.measures import any_along, is_float, number, rms, sample, span
 from nbdl.diagnose.trace import Call, Datum, Trace, downstream, upstream
@@ -23,6 +24,10 @@ LARGE_INPUT, LARGE_OUTPUT = 20.0, 8.0
 VANISHED, EXPLODED = 1e-5, 1e3
 """Of the first layer's gradient to the last one's."""
 LEAST_DEPTH = 4
+MOST_COLUMNS = 512
+"""Of a table. Wider rows are taken for flattened images."""
+_SCALING = ("relu", "leaky_relu", "dropout")
+"""Their results grow in proportion to their inputs, so a norm after them still takes the scale out."""
 _BETWEEN_LAYERS = ("reshape", "permute", "dropout", "max_pool", "sum_pool", "mean", "normalize", "pad")
 
 
@@ -50,18 +55,15 @@ class _Lasting(Check):
         return iter(())
 
 
-def _made(call: Call) -> RawSite | None:
-    modules = call.modules
-    return modules[-1]._made if modules and modules[-1]._built_in else None
-
-
 def _causes(layer: Call, trace: Trace) -> list[tuple[str, RawSite | None]]:
     """Where the layer's parameters were set by hand, or else the optimizer that has moved them."""
     steps = [update.raw_site for update in trace.updates]
     written = [
         source_of(each).origin for each in reversed(layer.operands) if source_of(each).role == "parameter"
     ]
-    by_hand = [site for site in written if site is not None and site not in steps and site != _made(layer)]
+    by_hand = [
+        site for site in written if site is not None and site not in steps and site != layer_made(layer)
+    ]
     moved = [update.optimizer._made for update in trace.updates if update.raw_site in written]
     return [*(("set at", site) for site in by_hand), *(("moved by the optimizer from", s) for s in moved[:1])]
 
@@ -109,8 +111,8 @@ class DeadUnits(_Lasting):
                         "use the default initialization, a lower learning rate, or LeakyReLU",
                         [
                             *_causes(layer, trace)[:2],
-                            ("relu at", _made(call) or call.raw_site),
-                            ("layer made at", _made(layer)),
+                            ("relu at", layer_made(call) or call.raw_site),
+                            ("layer made at", layer_made(layer)),
                         ],
                         [f"their inputs are {span(call.operands[0].array)}"],
                     ),
@@ -136,7 +138,7 @@ class SaturatedUnits(_Lasting):
                             *(("scaled at", each.raw_site) for each in between[:1]),
                             *_causes(layer, trace)[:2],
                             (f"{call.name} at", call.raw_site),
-                            ("layer made at", _made(layer)),
+                            ("layer made at", layer_made(layer)),
                         ],
                         [f"their inputs are {span(call.operands[0].array)}"],
                     ),
@@ -149,15 +151,11 @@ class UnscaledInput(Check):
 
     def examine(self, trace: Trace) -> Iterator[Finding]:
         for call in forward(trace, "linear", "conv", "matmul"):
-            given, result = call.operands[0], call.results[0]
-            if (
-                given.requires_grad
-                or not result.reached
-                or not has_weights(call)
-                or not is_float(given.dtype)
-            ):
+            result = call.results[0]
+            if not result.reached or not has_weights(call):
                 continue
-            if given.array is None or result.array is None or not rms(given.array) > LARGE_INPUT:
+            given = next(filter(_is_large, _data_in(call.operands[0])), None)
+            if given is None or result.array is None:
                 continue
             later = list(downstream([result]))
             if rms(result.array) < LARGE_OUTPUT or _is_bounded(result):
@@ -167,30 +165,63 @@ class UnscaledInput(Check):
             ):
                 continue
             name, values = naming.layer_of(call) or call.name, sample(given.array)
+            columns = _large_columns(given)
             yield finding(
                 "unscaled-input",
                 f"the input of {name} is far from the unit scale that its weights were made for",
-                "subtract the mean and divide by the standard deviation, or divide pixels by 255",
+                "subtract each column's mean and divide by its standard deviation"
+                if columns
+                else "subtract the mean and divide by the standard deviation, or divide pixels by 255",
                 [*(("computed at", each) for each in _lines_behind(given)), ("given at", call.raw_site)],
                 [
                     f"it is {span(given.array)}, with mean {number(float(values.mean()))} "
                     f"and standard deviation {number(float(values.std()))}",
+                    *columns,
                     f"the layer's output is {span(result.array)}",
                 ],
             )
 
 
+def _data_in(given: Datum) -> list[Datum]:
+    """The input, or those of its parts that nothing trains, as when columns are joined to embeddings."""
+    if not given.requires_grad:
+        return [given]
+    maker = source_of(given).maker
+    return (
+        [part for each in maker.operands for part in _data_in(each)] if maker and maker.name == "cat" else []
+    )
+
+
+def _is_large(given: Datum) -> bool:
+    return is_float(given.dtype) and given.array is not None and rms(given.array) > LARGE_INPUT
+
+
+def _large_columns(given: Datum) -> list[str]:
+    """For a table, in which only some are."""
+    if len(given.shape) != 2 or given.shape[1] > MOST_COLUMNS:
+        return []
+    sizes = np.abs(gpu.to_host(given.array[:MOST_COLUMNS]).astype(np.float64)).mean(0)
+    large = [int(each) for each in np.argsort(-sizes) if sizes[each] > LARGE_INPUT]
+    if not 0 < len(large) < len(sizes):
+        return []
+    named = ", ".join(f"column {each} is about {number(sizes[each])}" for each in large[:3])
+    return [named + (f", and {len(large) - 3} more are large" if len(large) > 3 else "")]
+
+
 def _is_bounded(result: Datum) -> bool:
     """Whether a norm follows, or the values are angles, as those of Fourier features are."""
-    later = [call.name for call in downstream([result], lambda call: call.name in ("mul", "add"))]
+    later = [call.name for call in downstream([result], lambda call: call.name in ("mul", "add", *_SCALING))]
+    later = [name for name in later if name not in _SCALING]
     return (bool(later) and later[0] == "normalize") or "sin" in later or "cos" in later
 
 
 def _lines_behind(given: Datum) -> list[Any]:
     """The lines that gave the input its values, and not those that only picked from them."""
     picking = ("reshape", "permute", "slice", "index", "copy")
-    while given.maker is not None and given.maker.name in picking:
-        given = given.maker.operands[0]
+    while (maker := given.maker) is not None and (
+        maker.name in picking or (maker.name == "cast" and is_float(maker.operands[0].dtype))
+    ):
+        given = maker.operands[0]
     return [given.site, *(each.site for each in upstream([given]) if each.role != "number")][:3]
 
 
@@ -243,8 +274,8 @@ def _depth_finding(
         fix,
         [
             *(place for place in _causes(middle, trace)[:1] if place[0] == "set at"),
-            ("layers made at", _made(middle)),
-            (f"{between.name} at", _made(between) or between.raw_site),
+            ("layers made at", layer_made(middle)),
+            (f"{between.name} at", layer_made(between) or between.raw_site),
             ("called at", middle.raw_site),
         ],
         [f"from the input's side it is {', '.join(map(number, shown))}"],
@@ -288,7 +319,7 @@ class ExplodingGradient(_Lasting):
                         fix,
                         [
                             *_causes(call, trace)[:1],
-                            ("layer made at", _made(call)),
+                            ("layer made at", layer_made(call)),
                             ("called at", call.raw_site),
                         ],
                         [f"from the first step on it is {', '.join(map(number, sizes[::3]))}"],

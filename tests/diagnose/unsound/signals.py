@@ -42,7 +42,7 @@ def norm_shifted_below_zero():
 @unsound("dead-units")
 def relu_on_an_output_that_must_be_negative():
     x, target = curve()
-    last = nn.ReLU()  # <- here
+    last = nn.ReLU()  # nbdl: ignore[unfit-target]  # <- here
     model = nn.Sequential(mlp(6, 16, 1, act=nn.Tanh), last)
     losses = fit(model, lambda: F.mse_loss(model(x), target - 5), steps=80)
     return harms.no_gradient(losses, model[0][0].weight)
