@@ -167,6 +167,8 @@ class _Open:
     """A pass whose gradients nothing has used yet."""
 
     parameters: set[int]
+    kept: set[int]
+    """Those not cleared yet."""
     shapes: set[tuple[int, ...]]
     cleared: RawSite | None = None
 
@@ -195,7 +197,8 @@ class ClearedWhileAccumulating(Check):
             elif self._open is None:
                 continue
             elif isinstance(event, Clearing):
-                if self._open.parameters.issubset(event.parameters):
+                self._open.kept.difference_update(event.parameters)
+                if not self._open.kept:
                     self._open.cleared = self._open.cleared or event.raw_site
             elif any(id(change.before.tensor) in self._open.parameters for change in event.changes):
                 self._fates.append("" if self._open.cleared else "step")
@@ -243,7 +246,7 @@ class ClearedWhileAccumulating(Check):
         if each.raw_site != self._site:
             self._site, self._fates = each.raw_site, []
         if each.adds and data and parameters <= held():
-            self._open = _Open(parameters, {datum.shape for datum in data})
+            self._open = _Open(parameters, set(parameters), {datum.shape for datum in data})
 
     def conclude(self) -> Iterator[Finding]:
         self._open, self._fates, self._traces, self.eager = None, [], 0, False

@@ -23,21 +23,21 @@ def accumulating(every):
         (whole,) = torch.autograd.grad(F.mse_loss(model(x), target), model.weight)
         return not torch.allclose(model.weight.grad, whole, atol=1e-4)
 
-    return optimizer, step, (losses, harmed)
+    return model, optimizer, step, (losses, harmed)
 
 
 @unsound("cleared-gradients")
 def cleared_for_each_of_two_micro_batches():
-    optimizer, step, outcome = accumulating(2)
+    model, _, step, outcome = accumulating(2)
     for i in range(8):
-        optimizer.zero_grad()  # <- here
+        model.zero_grad()  # <- here
         step(i)
     return outcome
 
 
 @unsound("cleared-gradients")
 def zeroed_for_each_of_eight_micro_batches():
-    optimizer, step, outcome = accumulating(8)
+    _, optimizer, step, outcome = accumulating(8)
     for i in range(16):
         optimizer.zero_grad(set_to_none=False)  # <- here
         step(i)
