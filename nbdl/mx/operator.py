@@ -30,7 +30,7 @@ class CustomOp:
     """Subclass it, and in `forward` and `backward` give results to `assign`."""
 
     def forward(self, is_train: bool, req: list[str], in_data: Any, out_data: Any, aux: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} has no forward method")
+        raise error(NotImplementedError, f"{type(self).__name__} has no forward method")
 
     def backward(
         self, req: list[str], out_grad: Any, in_data: Any, out_data: Any, in_grad: Any, aux: Any
@@ -43,14 +43,16 @@ class CustomOp:
         given = src if isinstance(src, NDArray) else np.asarray(src)
         kind = np.dtype(given.dtype).kind
         if kind not in "biuf":
-            raise TypeError(f"assign expected an NDArray of shape {dst.shape}, got {type(src).__name__}")
+            raise error(
+                TypeError, f"assign expected an NDArray of shape {dst.shape}, got {type(src).__name__}"
+            )
         if kind != "f" and isinstance(src, NDArray) and np.dtype(dst.dtype).kind == "f" and dst._is_gradient:
-            raise TypeError(
-                f"assign expected a gradient of {np.dtype(dst.dtype)}, got {np.dtype(given.dtype)}"
+            raise error(
+                TypeError, f"assign expected a gradient of {np.dtype(dst.dtype)}, got {np.dtype(given.dtype)}"
             )
         sizes = zip(given.shape[::-1], dst.shape[::-1] + (1,) * given.ndim, strict=False)
         if any(got not in (1, wanted) for got, wanted in sizes):
-            raise ValueError(f"assign expected shape {dst.shape}, got {given.shape}")
+            raise error(ValueError, f"assign expected shape {dst.shape}, got {given.shape}")
         total = dst.copy() if req == "add" else None
         dst[:] = src
         if total is not None:

@@ -66,6 +66,13 @@ def test_one_nan_among_a_million_shows_in_the_picture():
     assert np.argwhere((pixels[..., :3] == MAGENTA).all(-1)).tolist() == [[len(pixels) - 1, 0]]
 
 
+def test_the_matrices_of_one_picture_share_a_scale():
+    tensor = nbdl.ones(3, 4, 4) * nbdl.tensor([0.1, 0.6, 1.0]).reshape(3, 1, 1)
+    encoded = re.search(r"image/png;base64,([^\"]*)", formats(tensor)["text/html"])[1]
+    opacity = np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))))[0, :, 3]
+    assert opacity[0] < opacity[len(opacity) // 2] < opacity[-1]
+
+
 def test_a_module_is_a_tree_with_counts():
     tied = nn.Linear(4, 4, bias=False)
     model = nn.Sequential(

@@ -28,11 +28,13 @@ def of_values(values: np.ndarray, low: float, high: float) -> Markup:
     count = min(math.prod(outer), MOST_SLICES)
     room = WIDTH if count == 1 else (2 * WIDTH - _GAP * count) // count
     height = HEIGHT if count == 1 else HEIGHT // 2
+    parts = (values[np.unravel_index(i, outer)] if outer else values for i in range(count))
+    smalls = [_shrink(_shrink(part, -2, height), -1, room) for part in parts]
+    # Averaging brings values nearer to zero, so the scale is that of what is shown. All tiles share it.
+    largest = max(np.abs(small[np.isfinite(small)]).max(initial=0.0) for small in smalls)
     tiles = []
-    for i in range(count):
-        part = values[np.unravel_index(i, outer)] if outer else values
-        small = _shrink(_shrink(part, -2, height), -1, room)
-        tile = _image(small, low, high) if coloured else _heat(small, max(-low, high))
+    for small in smalls:
+        tile = _image(small, low, high) if coloured else _heat(small, largest)
         zoom = max(1, min(height // tile.shape[0], room // tile.shape[1], _LARGEST_CELL))
         # A long, thin matrix is stretched, or it would be a line.
         tile = tile.repeat(max(zoom, 24 // tile.shape[0]), 0).repeat(max(zoom, 24 // tile.shape[1]), 1)
@@ -91,9 +93,7 @@ def _shrink(values: np.ndarray, axis: int, most: int) -> np.ndarray:
 
 
 def _heat(matrix: np.ndarray, largest: float) -> np.ndarray:
-    # Averaging brings values nearer to zero, and the picture would fade.
-    shown = np.abs(matrix[np.isfinite(matrix)]).max(initial=0.0)
-    strength = np.abs(np.nan_to_num(matrix / ((shown if shown < largest / 2 else largest) or 1)))
+    strength = np.abs(np.nan_to_num(matrix / (largest or 1)))
     pixels = np.empty((*matrix.shape, 4), np.uint8)
     pixels[..., :3] = np.where(matrix[..., None] < 0, BLUE, ORANGE)
     pixels[..., 3] = 24 + 231 * strength.clip(0, 1) ** 0.75
