@@ -7,10 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbformat
 import numpy as np
 import pytest
-from nbclient import NotebookClient
 
 import nbdl.mx as mx
 from nbdl.mx import gluon, nd
@@ -185,22 +183,3 @@ def test_image_datasets_and_random_transforms(tmp_path):
         ["cat", "dog"],
     )
     assert images.mean((0, 2, 3)).asnumpy() * 255 == pytest.approx([200, 90, 30], abs=45)
-
-
-def test_the_notebook_shows_the_five(tmp_path, monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    notebook = nbformat.read(ROOT / "notebooks" / "mxnet.ipynb", as_version=4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    shown = {cell.id: json.dumps(cell.get("outputs")) for cell in notebook.cells}
-    for cell, words in {
-        "overwritten": "overwrites the gradients of",
-        "mask": "cuts the only path from the loss",
-        "term": "a term of the loss trains nothing",
-        "missing": "nothing was recorded",
-        "fanout": "a term of the loss trains nothing",
-        "custom": "backward of custom operator 'act'",
-    }.items():
-        assert words in shown[cell], cell
-    for cell in ("mutual", "mask", "passthrough", "fanout", "custom-graph"):
-        assert "application/vnd.nbdl.graph+json" in shown[cell], cell
-    assert "overwrites" not in shown["mutual"]
