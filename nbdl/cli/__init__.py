@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
+from nbdl import __version__
 from nbdl.cli import export, info, lab, ranks, run
 
 
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="nbdl", description="Notebook-first deep learning.", allow_abbrev=False
     )
-    parser.add_argument("--version", action="version", version=f"nbdl {version('nbdl')}")
+    parser.add_argument("--version", action="version", version=f"nbdl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     command = commands.add_parser(
         "lab",

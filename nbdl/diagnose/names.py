@@ -16,7 +16,9 @@ from nbdl.core import Tensor
 from nbdl.nn import Module
 
 LONGEST_LIST = 256
-_STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "STORE_FAST_LOAD_FAST"}
+_STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"}
+_PAIRS = {"STORE_FAST_LOAD_FAST": 1, "STORE_FAST_STORE_FAST": 2}
+"""Python 3.13 joins two instructions into one. This is how many of the two are stores."""
 
 
 class Names:
@@ -97,10 +99,13 @@ def _stores(code: CodeType) -> tuple[list[int], list[str], dict[int, int]]:
             unpacked[len(offsets)] = instruction.argval
         # Python 3.11 makes a call in two instructions, and a site may be at either.
         if instruction.opname != "EXTENDED_ARG" and not second_half:
-            name = instruction.argval if instruction.opname in _STORES else ""
-            name = name[0] if isinstance(name, tuple) else name
-            offsets.append(instruction.offset)
-            names.append("" if name.startswith("_") else name)
+            if stores := _PAIRS.get(instruction.opname):
+                stored = instruction.argval[:stores]
+            else:
+                stored = [instruction.argval if instruction.opname in _STORES else ""]
+            for name in stored:
+                offsets.append(instruction.offset)
+                names.append("" if name.startswith("_") else name)
         second_half = instruction.opname == "PRECALL"
     return offsets, names, unpacked
 
