@@ -2,6 +2,7 @@
 
 import cProfile
 import functools
+from collections import Counter
 
 import pytest
 import torch
@@ -10,13 +11,16 @@ import nbdl
 from nbdl import nn
 from nbdl.export.cells import notebook_from
 from nbdl.export.pipeline import Draft
-from tests.export.notebooks import document
+from tests.export.notebooks import document, export, run_cells, run_script
 
 
 def calls(work):
     profile = cProfile.Profile()
     profile.runcall(work)
-    return sum(entry.callcount for entry in profile.getstats())
+    counts = Counter()
+    for entry in profile.getstats():
+        counts[str(entry.code)] += entry.callcount
+    return counts
 
 
 def watched(model, loss_of):
@@ -34,7 +38,11 @@ def watched(model, loss_of):
 
 
 def chain(size):
-    return nn.Sequential(*(nn.Linear(2, 2) for _ in range(size)))
+    """Its gradient does not vanish, which would add a finding from some size on."""
+    layers = [nn.Linear(2, 2) for _ in range(size)]
+    for layer in layers:
+        nn.init.eye_(layer.weight)
+    return nn.Sequential(*layers)
 
 
 def gradient_of_a_cat(size):
@@ -78,6 +86,21 @@ def a_dead_term_in_each_layer(size):
     return watched(model, loss_of)
 
 
+def a_stale_optimizer(size):
+    model = chain(size)
+    return watched(chain(size), lambda: model(nbdl.ones(3, 2)).sum())
+
+
+def a_nan_at_the_start(size):
+    model = chain(size)
+    return watched(model, lambda: model(nbdl.zeros(3, 2).log()).sum())
+
+
+def a_nan_gradient_at_the_end(size):
+    model = chain(size)
+    return watched(model, lambda: (model(nbdl.ones(3, 2)) * 0).sqrt().sum())
+
+
 def following_cells(size):
     cells = [f"a{i} = b{i} = c{i} = {i}\nif a{i}:\n    print(b{i})" for i in range(2 * size)]
     return functools.partial(Draft, notebook_from(document(*cells)).cells)
@@ -91,14 +114,19 @@ def following_cells(size):
         updating_by_hand,
         layers_before_a_cut,
         a_dead_term_in_each_layer,
+        a_stale_optimizer,
+        a_nan_at_the_start,
+        a_nan_gradient_at_the_end,
         following_cells,
     ],
 )
 def test_calls_grow_in_proportion(make):
-    """Equal additions to the size cost the same, whatever the fixed cost is."""
+    """Equal additions to the size add as many calls of each function, whatever the fixed cost is."""
     make(2)()
-    small, middle, large = (calls(make(size)) for size in (10, 40, 70))
-    assert large - middle < 1.15 * (middle - small)
+    small, middle, large = (calls(make(size)) for size in (4, 20, 36))
+    assert [
+        name for name in large if large[name] - middle[name] > 1.5 * (middle[name] - small[name]) + 500
+    ] == []
 
 
 def test_parameters_written_one_at_a_time_release_what_depends_on_each():
@@ -135,3 +163,19 @@ def test_a_pass_op_by_op_makes_no_whole_array_for_each_slice():
     with nbdl.watch(checks=[count], quiet=True):
         nbdl.autograd.grad(sum(row.square().sum() for row in x), x, create_graph=True)
     assert x.numel() < max(elements) < 20 * x.numel()
+
+
+DEEP = {
+    "sum": "total = " + " + ".join(["k"] * 400),
+    "elif": "if k == 0:\n    total = 0\n"
+    + "".join(f"elif k == {i}:\n    total = {i}\n" for i in range(1, 250)),
+    "calls": "def f0():\n    return k\n"
+    + "".join(f"def f{i + 1}():\n    return f{i}()\n" for i in range(250))
+    + "total = f250()",
+}
+
+
+@pytest.mark.parametrize("kind", DEEP)
+def test_deep_code_is_exported(kind, tmp_path):
+    cells = "k = 3", DEEP[kind], "print(total)"
+    assert run_script(export(*cells).text, tmp_path) == run_cells(*cells)

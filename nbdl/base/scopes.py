@@ -43,13 +43,19 @@ def modules_of(scope: Scope | None) -> list[tuple[Any, RawSite | None]]:
     return calls[::-1]
 
 
-def layers_of(scope: Scope | None) -> tuple[Layer, ...]:
-    """The scope's module calls, outermost first."""
+def layers_of(scope: Scope | None, paths: dict[int, dict[int, str]] | None = None) -> tuple[Layer, ...]:
+    """The scope's module calls, outermost first.
+
+    `paths` remembers each owner's members between the calls for one model, which else would each search it.
+    """
+    paths = {} if paths is None else paths
     layers = []
     owner = None
     for module, called in modules_of(scope):
-        members: Any = () if owner is None else owner.named_modules()
-        name = next((name for name, member in members if member is module), "")
+        if id(owner) not in paths:
+            members: Any = () if owner is None else owner.named_modules()
+            paths[id(owner)] = {id(member): name for name, member in reversed(list(members))}
+        name = paths[id(owner)].get(id(module), "")
         kind = type(module).__name__
         layers.append(
             Layer(name, kind, module.extra_repr(), id(module), resolve(module._made), resolve(called))

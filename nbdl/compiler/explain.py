@@ -148,8 +148,8 @@ def _kernel_rows(program: Program) -> list[Row]:
     return rows
 
 
-def _layer(scope: Scope | None) -> str:
-    if not (layers := layers_of(scope)):
+def _layer(scope: Scope | None, paths: dict[int, dict[int, str]]) -> str:
+    if not (layers := layers_of(scope, paths)):
         return ""
     path = ".".join(layer.name or layer.kind for layer in layers[1:])
     return f"{path} ({layers[-1].kind})" if layers[-1].name else path or layers[0].kind
@@ -192,10 +192,12 @@ def _program(history: History, entry: Entry) -> Program:
         calls[kernel] += 1
         seconds[kernel] = seconds.get(kernel, 0) + spent
 
+    paths: dict[int, dict[int, str]] = {}
+
     @cache
     def locate(step: int) -> tuple[str, Site | None]:
         site, scope = entry.places[step]
-        return _layer(scope), resolve(site)
+        return _layer(scope, paths), resolve(site)
 
     runs = max(entry.runs, 1)
     kernels = tuple(_kernel(kernel, locate, calls[kernel], spent / runs) for kernel, spent in seconds.items())

@@ -85,16 +85,16 @@ def _input_names(name: str, count: int) -> list[str]:
     return [declared[min(i, len(declared) - 1)] if declared else f"input {i}" for i in range(count)]
 
 
-def _is_mask(datum: Datum) -> bool:
-    """Whether its infinities were all written down as such, and not computed."""
-    bad = [each for each in upstream([datum], _is_spoilt) if not is_finite(each.array)]
-    starts = [
-        each for each in bad if each.maker is None or all(is_finite(x.array) for x in each.maker.operands)
-    ]
-    written = [each for each in starts if each.maker is None or each.maker.name == "tensor"]
-    return len(written) == len(starts) and not any(
-        has_nan(each.array) or each.role == "parameter" for each in bad
-    )
+def _masks_behind(datum: Datum) -> set[Datum]:
+    """The values whose infinities were all written down as such, and not computed."""
+    bad = {each for each in upstream([datum], _is_spoilt) if not is_finite(each.array)}
+    masks: set[Datum] = set()
+    for each in sorted(bad, key=lambda each: each.maker.index if each.maker else -1):
+        sources = bad.intersection(each.maker.operands if each.maker else ())
+        written = sources <= masks if sources else each.maker is None or each.maker.name == "tensor"
+        if written and each.role != "parameter" and not has_nan(each.array):
+            masks.add(each)
+    return masks
 
 
 def _is_spoilt(call: Call) -> bool:
@@ -117,12 +117,13 @@ def _masked(datum: Datum) -> RawSite | None:
 def from_value(datum: Datum, damage: str, seen_at: RawSite | None) -> Finding | None:
     """None if it was in a parameter before the step began."""
     path: list[RawSite | None] = []
+    meant = _masks_behind(datum)
     while (call := datum.maker) is not None and call.name not in ("tensor", "backward"):
         path.append(call.slot.raw_site if call.slot and call.within[:1] == ("_backward",) else call.raw_site)
         bad = [each for each in call.operands if not is_finite(each.array)]
         if call.phase == "forward" and not call.results[0].requires_grad and call.name == "where":
             bad = bad[::-1]
-        earlier = sorted((each for each in bad if not _is_mask(each)), key=lambda x: not has_nan(x.array))
+        earlier = sorted((each for each in bad if each not in meant), key=lambda x: not has_nan(x.array))
         if not earlier and (not bad or has_nan(datum.array) or not _passes_on(call)):
             masks = [("masked at", _masked(each)) for each in bad]
             return _with_path(_born(call, datum, damage, [*masks, ("seen at", seen_at)]), path[::-1])
@@ -139,7 +140,7 @@ def from_value(datum: Datum, damage: str, seen_at: RawSite | None) -> Finding | 
     made = datum.site or (None if holder is None else origin_of(holder))
     what, places = _what(datum.array), [("made at", made), ("used at", used), ("seen at", seen_at)]
     evidence = _offenders(datum.array, [], [])
-    if _is_mask(datum) and (not datum.shape or (len(path) > 1 and not _is_data(datum))):
+    if datum in meant and (not datum.shape or (len(path) > 1 and not _is_data(datum))):
         message = f"an infinity that was put in on purpose reaches {damage}"
         fix = "mask the loss in the same places, or use a large finite number such as -1e9"
     else:
@@ -201,12 +202,15 @@ def from_gradient(each: Pass, position: int) -> Finding | None:
     if leaf.flow is not None:
         return from_value(leaf.flow, damage, each.raw_site)
     roots = len(each.roots) or 1
-    rows = [row for row in in_order(each.steps, roots) if row[1] is not None]
+    givers: dict[int | None, list[Any]] = {}
+    for row in in_order(each.steps, roots):
+        for target in dict.fromkeys(row[2]):
+            givers.setdefault(target, []).append(row)
     path: list[RawSite | None] = []
     while True:
-        for slot, form, targets, part in rows:
+        for slot, form, targets, part in givers.get(position, ()):
             g = each.slots[slot].known_grad
-            if position in targets and g is not None and len(each.saved) >= part.stop:
+            if g is not None and len(each.saved) >= part.stop:
                 g, *saved = map(gpu.to_host, (g, *each.saved[part]))
                 parts = local.context.quiet_pass(native.eager.gradients, form, g, saved, targets)
                 if bad := [array for target, array in parts if target == position and not is_finite(array)]:

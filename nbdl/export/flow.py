@@ -28,6 +28,8 @@ from nbdl.export.things import (
 
 _MOST_CALLS = 3000
 """That are followed for one statement. Beyond that, a call is taken to do everything."""
+_MOST_NESTED = 200
+"""Calls inside one another, likewise."""
 
 
 class Flow(Expressions):
@@ -66,7 +68,7 @@ class Flow(Expressions):
         if node in self._stack:
             return given.things
         self._calls += 1
-        if self._calls > _MOST_CALLS:
+        if self._calls > _MOST_CALLS or len(self._stack) >= _MOST_NESTED:
             self.did(Effect.UNKNOWN)
             self.draw(STREAMS)
             self.change(reachable(given.things | receiver))

@@ -10,11 +10,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nbdl.export.cells import SKIP, Cell, ExportError, Note, Notebook
-from nbdl.export.pipeline import Draft, Script
+from nbdl.export.pipeline import Draft, Script, room_for_nesting
 from nbdl.export.text import Statement
 from nbdl.export.things import Effect
 
 
+@room_for_nesting()
 def export_runs(
     runs: Sequence[Cell],
     deleted: Collection[str],

@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from nbdl.export.selection import Selection, select
 from nbdl.export.text import Code, bound_name, first_line, loaded_names
 from nbdl.export.tidy import tidy
 from nbdl.export.widgets import Widgets
+from nbdl.formats.documents import headroom
 from nbdl.formats.files import replacing
 
 _CALLS_BACK = re.compile(r"\b(interact|interact_manual|interactive|on_click)$")
@@ -114,6 +116,20 @@ def _with_modules(codes: list[Code]) -> list[Code]:
     return [Code(Cell(text, "the imports for magics"), text), *codes]
 
 
+@contextmanager
+def room_for_nesting() -> Iterator[None]:
+    """A long sum or a chain of `elif` is a deep tree, which the stages follow by recursion."""
+    try:
+        with headroom():
+            yield
+    except RecursionError:
+        raise ExportError(
+            "a statement is nested too deeply to be followed\n"
+            "  fix: split the longest expression or chain of elif, or tag its cell nbdl-skip"
+        ) from None
+
+
+@room_for_nesting()
 def export_notebook(notebook: Notebook, path: str | os.PathLike[str], distributed: bool = False) -> Script:
     """The script for a notebook's cells from top to bottom. `path` decides only whose ruff settings hold."""
     draft = Draft(notebook.cells, notebook.widget_states)

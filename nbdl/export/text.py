@@ -178,12 +178,14 @@ def indent(text: str) -> str:
 
 def in_scope(node: ast.AST) -> Iterator[ast.AST]:
     """As `ast.walk`, but not into the bodies of functions and classes."""
-    yield node
-    for name, value in ast.iter_fields(node):
-        if not (name == "body" and isinstance(node, SCOPES)):
-            for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, ast.AST):
-                    yield from in_scope(child)
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        for name in reversed(node._fields):
+            if not (name == "body" and isinstance(node, SCOPES)):
+                value = getattr(node, name, None)
+                children = reversed(value) if isinstance(value, list) else [value]
+                waiting += [child for child in children if isinstance(child, ast.AST)]
 
 
 @functools.lru_cache(4096)

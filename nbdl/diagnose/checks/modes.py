@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,8 +87,8 @@ class EvaluatingInTrain(Check):
             innermost = call.scope[1]()
             if call.name == "dropout" or (call.name == "moments" and _minds_mode(innermost)):
                 random.setdefault(key_of(scope[2]), []).append(call)
-        pairs = [(key, given and _whole(given)) for key, given in inputs.values()]
-        self._drawing |= {pair[0] for i, pair in enumerate(pairs) if pair in pairs[:i]}
+        pairs = Counter((key, given and _whole(given)) for key, given in inputs.values())
+        self._drawing |= {key for (key, _), count in pairs.items() if count > 1}
         for key, calls in random.items():
             model, called = _outermost(calls[0])
             if key in self._drawing or model is None:
@@ -130,10 +131,11 @@ class EvaluatingInTrain(Check):
 
 def _whole(datum: Datum) -> Any:
     """Equal for the same part of the same tensor."""
-    maker = datum.maker
-    if maker is None or maker.name not in ("slice", "reshape"):
-        return datum
-    return _whole(maker.operands[0]), repr(maker.settings)
+    views = []
+    while (maker := datum.maker) is not None and maker.name in ("slice", "reshape"):
+        views.append(repr(maker.settings))
+        datum = maker.operands[0]
+    return datum, *views
 
 
 def _is_score(call: Call) -> bool:

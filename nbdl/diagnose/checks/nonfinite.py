@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -87,10 +88,11 @@ class NonFinite(Check):
     def _search(self, window: Window, stepping: bool) -> Finding | None:
         for last in dict.fromkeys((min(2, len(window.steps)), len(window.steps))):
             for trace in window.traces(last):
-                causes = list(births.births(trace, stepping))
-                if causes:
-                    if causes[0] is not None or last == len(window.steps):
-                        return next(filter(None, causes), None)
+                # Every parameter's gradient has a search of its own, so they are made only as needed.
+                causes = births.births(trace, stepping)
+                if first := list(itertools.islice(causes, 1)):
+                    if first[0] is not None or last == len(window.steps):
+                        return first[0] or next(filter(None, causes), None)
                     break
         return None
 

@@ -24,6 +24,12 @@ def _orphans(trace: Trace) -> list[Datum]:
     return sorted(found, key=lambda each: each.users[0].index)
 
 
+def _listed(data: list[Datum]) -> dict[int, set[int]]:
+    """By `id()`: the parameters of each outermost module that used one of these."""
+    models = {id(model): model for each in data for model in each.users[0].modules[:1]}
+    return {ident: set(map(id, model.parameters())) for ident, model in models.items()}
+
+
 def _made_beside(module: Any, other: RawSite | None) -> list[RawSite | None]:
     """Where a module was made. If a function made it, first the call that stands beside `other`."""
     chain = [site for site in (module._copied_at, module._made, *module._made_by) if site is not None]
@@ -42,7 +48,7 @@ class StaleOptimizer(Check):
             each for each in _orphans(trace) if isinstance(each.tensor, Parameter) and each.users[0].modules
         ]
         active = {id(each.tensor) for each in trace.data if each.role == "parameter" and each.users}
-        present = {id(p) for each in orphans for p in each.users[0].modules[0].parameters()}
+        present = set[int]().union(*_listed(orphans).values())
         for update in trace.updates if orphans else ():
             holds = [each for each in parameters_of(update.optimizer) if each.requires_grad]
             gone = [each for each in holds if id(each) not in active and id(each) not in present]
@@ -99,14 +105,15 @@ class Unregistered(Check):
     """Layers and tensors that a model uses and `parameters()` does not list."""
 
     def examine(self, trace: Trace) -> Iterator[Finding]:
-        known = held()
-        for datum in _orphans(trace) if trace.updates else ():
+        orphans, known = _orphans(trace) if trace.updates else [], held()
+        trained = {model: own for model, own in _listed(orphans).items() if not own.isdisjoint(known)}
+        for datum in orphans:
             user = datum.users[0]
             modules = user.modules
-            if not modules or not any(id(each) in known for each in modules[0].parameters()):
-                continue
             # A leaf that is gone was an input, such as the one that a gradient penalty is taken at.
-            if datum.tensor is not None and not any(each is datum.tensor for each in modules[0].parameters()):
+            if not modules or id(modules[0]) not in trained or datum.tensor is None:
+                continue
+            if id(datum.tensor) not in trained[id(modules[0])]:
                 yield from self._explain(datum, user, modules)
 
     def _explain(self, datum: Datum, user: Call, modules: list[Module]) -> Iterator[Finding]:
