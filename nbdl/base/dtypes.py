@@ -86,10 +86,11 @@ class _ByNumpy(dict[np.dtype, dtype]):
     def __missing__(self, key: np.dtype) -> dtype:
         if key.name == "bfloat16" and key == bfloat16._numpy:
             return bfloat16
+        wide = "int64" if key.kind == "u" else "float32"
         raise error(
             TypeError,
             f"nbdl has no dtype for NumPy's {key}; it has {', '.join(BY_NAME)}",
-            "convert the data first, such as with array.astype('float32')",
+            f"convert the data first, such as with array.astype({wide!r})",
         )
 
 

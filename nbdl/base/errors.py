@@ -5,13 +5,14 @@ They keep the built-in types that PyTorch code catches.
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, TypeVar
 
-from nbdl.base.account import Account, Where, account_of
+from nbdl.base.account import Account, Where, account_of, users_frames
 from nbdl.base.context import local
 from nbdl.base.sites import here, own_files
 
@@ -20,6 +21,7 @@ E = TypeVar("E", bound=Exception)
 investigators: list[Callable[[Account], None]] = []
 """Each may add to a new error's account. The core's follows tensors back, which this layer cannot."""
 
+_STANDARD = os.path.dirname(warnings.__file__) + os.sep
 _ABOUT_DATA = (RuntimeError, ValueError, IndexError, TypeError, AssertionError)
 
 
@@ -44,6 +46,9 @@ def error(
     """
     context = local.context
     account = Account(message, fix, clue).begin(*context.replayed or (here(), context.scope))
+    if account.at is not None and _is_installed(account.at.filename):
+        own = next((each for each in users_frames() if not _is_installed(each.f_code.co_filename)), None)
+        account.blame("called from", own and (own.f_code, own.f_lasti))
     for label, where in related:
         account.mention(label, where)
     for label, where in causes:
@@ -56,6 +61,15 @@ def error(
     exception = kind(message)
     account.write_to(exception)
     return exception
+
+
+def _is_installed(filename: str) -> bool:
+    """Whether the file is a library's or Python's own, where the user would not look for the mistake."""
+    return (
+        filename.startswith((_STANDARD, "<frozen"))
+        or "site-packages" in filename
+        or "dist-packages" in filename
+    )
 
 
 def adopt(failure: Exception, *evidence: str) -> Account:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from nbdl.base.devices import CPU
 from nbdl.base.errors import error
 from nbdl.base.sites import here
 from nbdl.core.arguments import factory, made_with, named, pinned
+from nbdl.core.columns import numbers_of
 from nbdl.core.dispatch import apply, scalar
 from nbdl.core.moving import carry
 from nbdl.core.origins import entered
@@ -82,16 +83,33 @@ def _infer(data: Any) -> dtypes.dtype | None:
         return dtypes.from_numpy(data.dtype)
     if isinstance(data, int | float):
         return dtypes.of_number(data)
-    if isinstance(data, str | bytes | dict | set) or not hasattr(data, "__len__"):
-        raise error(
-            TypeError, f"tensor: expected numbers, or lists or arrays of them, got {type(data).__name__}"
-        )
+    if data.__class__ is not list:
+        if hasattr(data, "__array__"):
+            return _infer(numbers_of(data))
+        if (
+            isinstance(data, str | bytes | Mapping)
+            or not hasattr(data, "__getitem__")
+            or hasattr(data, "toarray")
+            or not hasattr(data, "__len__")
+        ):
+            message = f"tensor: expected numbers, or lists or arrays of them, got {type(data).__name__}"
+            raise error(TypeError, message, _instead_of(data))
     plain = {bool, int, float}.issuperset(map(type, data))
     common = None
     for item in {type(item): item for item in data}.values() if plain else data:
         if (kind := _infer(item)) is not None:
             common = kind if common is None else dtypes.promote_types(common, kind)
     return common
+
+
+def _instead_of(data: Any) -> str:
+    if hasattr(data, "toarray"):
+        return "make the sparse matrix dense with .toarray()"
+    if data is None or type(data).__name__ == "NAType":
+        return "fill the missing values, or write them as float('nan')"
+    if isinstance(data, str):
+        return "number the names first, and make a tensor of the numbers"
+    return "put its numbers in a list" if isinstance(data, Iterable) else ""
 
 
 def _unwrap(data: Any) -> Any:
@@ -116,8 +134,11 @@ def tensor(
     if isinstance(data, Tensor):
         copy = apply(elementwise.cast, (data.detach(),), (kind_of(dtype, data.dtype),))
         return (copy if device is None else copy.to(device)).requires_grad_(requires_grad)
-    if hasattr(data, "__array__") and not isinstance(data, np.ndarray | np.generic):
-        data = np.asarray(data)
+    if isinstance(data, np.ndarray):
+        if data.dtype.kind in "OUSMm":
+            data = numbers_of(data, None if dtype is None else kind_of(dtype))
+    elif hasattr(data, "__array__") and not isinstance(data, np.generic):
+        data = numbers_of(data, None if dtype is None else kind_of(dtype))
     convertible = (
         dtype is not None
         and isinstance(data, np.ndarray)
@@ -145,8 +166,12 @@ def from_numpy(ndarray: np.ndarray, /) -> Tensor:
         raise error(
             TypeError,
             f"from_numpy: expected np.ndarray, got {type(ndarray).__name__}",
-            "use nbdl.tensor(...)",
+            _instead_of(ndarray) if hasattr(ndarray, "toarray") else "use nbdl.tensor(...)",
         )
+    if ndarray.dtype.kind in "OUSMm":
+        numbers_of(ndarray)  # raises, if it can name something that is no number
+        message = "from_numpy: cannot share an array of Python objects, which a table of mixed types gives"
+        raise error(TypeError, message, "convert it with .astype('float32'), or copy it with nbdl.tensor")
     dtypes.from_numpy(ndarray.dtype)
     size = ndarray.itemsize
     if not ndarray.flags.aligned or any(step < 0 or step % size for step in ndarray.strides):
@@ -185,7 +210,7 @@ def as_tensor(data: Any, dtype: DType = None, device: Device = None) -> Tensor:
     if hasattr(data, "__cuda_array_interface__"):
         return from_gpu_array(data).to(device, dtype)
     same = isinstance(data, np.ndarray) and (dtype is None or dtypes.as_dtype(dtype)._numpy == data.dtype)
-    if same and devices.resolve(device) is CPU:
+    if same and data.dtype.kind != "O" and devices.resolve(device) is CPU:
         return from_numpy(data)
     return tensor(data, dtype=dtype, device=device)
 

@@ -212,6 +212,27 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: tuple[Any, ...] = ()) -> Tens
     return out
 
 
+def row_of(tensor: Tensor, index: int) -> Tensor:
+    """`tensor[index]`, for an index from 0 that is in range.
+
+    A dataset does this for every sample. A form for each row would take longer than the training, and push
+    the model's forms out of their cache, so there is none unless something has to know of the op.
+    """
+    context, value, attrs = local.context, tensor._data, ((index,),)
+    if tensor._base is not None:
+        refresh(tensor)
+    array: Any = getattr(value, "array", None)
+    known = context.recorder is not None or context.journal is not None
+    if known or tensor._tracked or array.__class__ is not np.ndarray:
+        return apply(views.slice_, (tensor,), attrs)
+    out = over(value_of(array[index, ...]), tensor._storage)
+    out._base = tensor if tensor._base is None else tensor._base
+    out._chain = (*tensor._chain, (views.slice_, attrs))
+    out._seen = tensor._storage.written
+    out._cut, out._data.origin = getattr(tensor, "_cut", None), getattr(value, "origin", None)
+    return out
+
+
 def _together(op: Op, inputs: Sequence[Tensor], positions: tuple[int, int]) -> list[Tensor]:
     """A 0-d tensor on the CPU may meet others on a GPU. For its gradient to come back, it is moved there."""
     a, b = (inputs[i] for i in positions)

@@ -15,8 +15,9 @@ from nbdl.base.sites import here
 from nbdl.core import placing
 from nbdl.core.arguments import of_tensor
 from nbdl.core.arithmetic import fill_value
+from nbdl.core.columns import is_pandas, numbers_of
 from nbdl.core.creation import adopt, tensor
-from nbdl.core.dispatch import apply
+from nbdl.core.dispatch import apply, row_of
 from nbdl.core.inplace import assign, check_writable, mark_written, overwrite
 from nbdl.core.promotion import convert, expect_same_dtype
 from nbdl.core.tensors import Tensor, expect_tensor, method
@@ -24,6 +25,8 @@ from nbdl.ops import move, views
 from nbdl.ops.spec import INT64, Shape, broadcast
 
 __all__ = ["argwhere", "index_put", "nonzero"]
+
+_INTEGERS = (int, np.int64)
 
 
 @of_tensor
@@ -64,6 +67,8 @@ def _parse(item: Any, device: Any) -> Any:
     """One part of a subscript as None, Ellipsis, a slice, an int or a tensor."""
     if item is None or item is Ellipsis or item.__class__ in (slice, int):
         return item
+    if not isinstance(item, Tensor) and is_pandas(item):
+        item = numbers_of(item, INT64)
     if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         unsigned = isinstance(item, np.ndarray) and item.dtype.kind == "u"
         item = tensor(item.astype(INT64) if unsigned else item, device=device)  # type: ignore[union-attr]
@@ -192,6 +197,8 @@ def _permuted(input: Tensor, order: Shape) -> Tensor:
 @method
 def __getitem__(self: Tensor, subscript: Any) -> Tensor:
     shape = self._data.shape
+    if subscript.__class__ in _INTEGERS and shape and 0 <= subscript < shape[0]:
+        return row_of(self, int(subscript))
     if shape and isinstance(subscript, Tensor) and subscript._data.shape and subscript._data.dtype == INT64:
         # Picking a batch's rows comes once a step, so it skips the general parsing.
         return apply(move.index, (self, checked(subscript, shape[0], 0, True, IndexError)))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
+from nbdl.base.errors import error
 from nbdl.core import arithmetic
 from nbdl.core.arithmetic import Binary, fill_value
+from nbdl.core.columns import is_pandas
 from nbdl.core.dispatch import scalar
 from nbdl.core.inplace import assign, overwrite
 from nbdl.core.promotion import Operand, convert, is_operand, promote
-from nbdl.core.tensors import Tensor, method
+from nbdl.core.tensors import Tensor, expect_tensor, method
 
 __all__: list[str] = []
 
@@ -44,15 +47,34 @@ def zero_(self: Tensor) -> Tensor:
 # ---- operators
 
 
+def _with_table(name: str, *operands: Any) -> Any:
+    """Beside a frame or a series a tensor counts as its array, so the result is pandas' too."""
+    table = next(filter(is_pandas, operands), None)
+    if table is None:
+        return NotImplemented
+    if any(isinstance(each, Tensor) and each.requires_grad for each in operands):
+        message = f"{name}: a tensor that requires a gradient would lose it beside a {type(table).__name__}"
+        raise error(TypeError, message, "convert that with nbdl.tensor(...), or detach() the tensor")
+    arrays = (each.to_numpy()[()] if isinstance(each, Tensor) else each for each in operands)
+    return getattr(operator, f"__{name}__")(*arrays)
+
+
 def _operators(name: str, function: Binary, reflected: bool = True) -> None:
     def forward(self: Tensor, other: Any) -> Any:
-        return function(self, other) if isinstance(other, Tensor) or is_operand(other) else NotImplemented
+        return (
+            function(self, other)
+            if isinstance(other, Tensor) or is_operand(other)
+            else _with_table(name, self, other)
+        )
 
     def backward(self: Tensor, other: Any) -> Any:
-        return function(other, self) if is_operand(other) else NotImplemented
+        return function(other, self) if is_operand(other) else _with_table(name, other, self)
 
     def in_place(self: Tensor, other: Any) -> Any:
-        return overwrite(self, function, other) if is_operand(other) else NotImplemented
+        if not is_operand(other):
+            # Python would go on to `forward`, and the variable would become a series.
+            return expect_tensor(name, other) if is_pandas(other) else NotImplemented
+        return overwrite(self, function, other)
 
     setattr(Tensor, f"__{name}__", forward)
     if reflected:

@@ -74,6 +74,7 @@ class Tensor:
     _hooks: dict[int, Callable[..., Any]] | None = None
 
     __array_priority__ = 1000  # so that `np.float32(2) * tensor` is left to us
+    __pandas_priority__ = 5000  # likewise for a frame or a series
     __hash__ = object.__hash__
     is_mps = is_xpu = is_meta = is_sparse = is_quantized = is_nested = False
     layout = formats.strided
@@ -293,7 +294,7 @@ def _to_tensor(value: Any) -> str:
     if value is None:
         return "look for a function, such as a forward, that has no `return`"
     if hasattr(value, "to_numpy"):
-        return "convert it with nbdl.tensor(table.to_numpy())"
+        return "convert it with nbdl.tensor(table.to_numpy(), dtype=nbdl.float32)"
     if callable(value):
         return "call it, and pass its result"
     if type(value).__module__.startswith("PIL."):

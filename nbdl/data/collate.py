@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import datetime
 import os
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from nbdl import core
 from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.core import Tensor
+from nbdl.core.columns import is_pandas
 from nbdl.core.origins import taken_from
 from nbdl.core.tensors import wrap
 
@@ -26,8 +28,13 @@ def default_collate(batch: Sequence[Any]) -> Any:
     """
     first = batch[0]
     if isinstance(first, Tensor):
-        _check_alike("shape", [tuple(s.shape) if isinstance(s, Tensor) else type(s).__name__ for s in batch])
-        plain = not any(s.requires_grad or s.is_cuda or s.dtype is not first.dtype for s in batch)
+        layout = first._data.layout
+        if all(isinstance(s, Tensor) and s._data.layout is layout for s in batch):
+            plain = first.is_cpu and not any(s.requires_grad for s in batch)
+        else:
+            shapes = [tuple(s.shape) if isinstance(s, Tensor) else type(s).__name__ for s in batch]
+            _check_alike("shape", shapes)
+            plain = not any(s.requires_grad or s.is_cuda or s.dtype is not first.dtype for s in batch)
         if plain and local.context.recorder is None:
             # With nothing to differentiate, promote or record, NumPy alone is quicker than the op.
             return taken_from(first, wrap(np.array([sample._values() for sample in batch], order="C")))
@@ -36,7 +43,10 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if isinstance(first, np.ndarray | np.generic):
         if first.dtype.kind not in _NUMERIC_KINDS:
-            raise error(TypeError, f"cannot make a batch of arrays of dtype {first.dtype}; expected numbers")
+            message = f"cannot make a batch of arrays of dtype {first.dtype}; expected numbers"
+            raise error(
+                TypeError, message, "take only columns of numbers, and convert them with .astype('float32')"
+            )
         arrays = [np.asarray(sample) for sample in batch]
         _check_alike("shape", [array.shape for array in arrays])
         if any(array.dtype != first.dtype for array in arrays):
@@ -60,6 +70,10 @@ def default_collate(batch: Sequence[Any]) -> Any:
     fix = "give the dataset transform=ToTensor()" if is_image else "pass a collate_fn"
     if first is None:
         fix = "have the dataset's __getitem__, and each transform, return its result"
+    elif is_pandas(first):
+        fix = "return its numbers from the dataset, as in row.to_numpy('float32')"
+    elif isinstance(first, datetime.date):
+        fix = "return a number or text for it, such as its timestamp()"
     elif isinstance(first, os.PathLike):
         fix = "return str(path) from the dataset"
     raise error(TypeError, message, fix)

@@ -202,6 +202,9 @@ def random_split(
             f"random_split: expected lengths that sum to {total}, or fractions that sum to 1, got {counts}"
         )
         raise error(ValueError, message)
+    if not all(hasattr(count, "__index__") for count in counts):
+        message = f"random_split: expected whole numbers, or fractions that sum to 1, got {counts}"
+        raise error(TypeError, message, "pass the fractions themselves, such as [0.8, 0.2]")
     order = core.randperm(total, generator=generator).tolist()
     parts: list[Subset[Any]] = [
         Subset(dataset, order[end - count : end])

@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from nbdl.base import gpu
 from nbdl.base.errors import FallbackWarning, error, unsupported, warn
+from nbdl.base.sites import here
 from nbdl.core import Generator
 from nbdl.core.deferred import refuse_replay, unrecorded
 from nbdl.data.collate import default_collate, default_convert, pinned
@@ -77,6 +78,7 @@ class DataLoader(Generic[T_co]):
             if batch_size is not None:
                 batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         batched = batch_size is not None or batch_sampler is not None
+        self._made = here()
         self.dataset = dataset
         self.batch_size = batch_size
         self.sampler: Any = sampler
@@ -139,7 +141,7 @@ class DataLoader(Generic[T_co]):
         return samples if self.batch_size is None else count_batches(samples, self.batch_size, self.drop_last)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_workers": None}
+        return {**vars(self), "_workers": None, "_made": None}
 
     def __iter__(self) -> _Pass:
         batched = self.batch_size is not None or self.batch_sampler is not None
@@ -177,7 +179,7 @@ class _Pass:
     ) -> None:
         self._loader = loader
         self._batches = batches
-        self._origins = origins_of(loader.dataset, loader.num_workers > 0)
+        self._origins = origins_of(loader.dataset, loader.num_workers > 0, vars(loader).get("_made"))
         self.skippable = batches if indices is None else indices
         """Taking an item from this passes over a batch, if possible without loading it."""
 

@@ -6,6 +6,7 @@ every random number after it.
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -37,7 +38,8 @@ def count_batches(items: int, size: int, drop_last: bool) -> int:
 
 def check_batching(size: object, drop_last: object) -> None:
     if not isinstance(size, int) or isinstance(size, bool) or size <= 0:
-        raise error(ValueError, f"expected a positive int as batch_size, got {size!r}")
+        fix = "convert it with int(...)" if isinstance(size, numbers.Real) and float(size) >= 1 else ""
+        raise error(ValueError, f"expected a positive int as batch_size, got {size!r}", fix)
     if not isinstance(drop_last, bool):
         raise error(ValueError, f"expected True or False as drop_last, got {drop_last!r}")
 
@@ -153,6 +155,10 @@ class WeightedRandomSampler(Sampler[int]):
         raise error(ValueError, f"WeightedRandomSampler: expected {problem}")
 
     def __iter__(self) -> Iterator[int]:
+        if not (finite := self.weights.isfinite()).all():
+            first = int((~finite).nonzero()[0])
+            message = f"WeightedRandomSampler: the weight of sample {first} is {self.weights[first].item()}"
+            raise error(RuntimeError, message, "look for a missing label, or a class with a count of 0")
         drawn = core.multinomial(self.weights, self.num_samples, self.replacement, generator=self.generator)
         yield from drawn.tolist()
 

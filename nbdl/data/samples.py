@@ -11,6 +11,11 @@ from typing import Any
 
 from nbdl.base.account import account_of
 
+_BY_POSITION = (
+    "pandas takes [i] for a label, and a split or filtered table has gaps in those: use .iloc[i], or keep "
+    "the table's to_numpy()"
+)
+
 
 def samples_at(dataset: Any, indices: Sequence[Any]) -> list[Any]:
     if fetch_all := getattr(dataset, "__getitems__", None):
@@ -40,6 +45,15 @@ def name_sample(failure: Exception, dataset: Any, index: Any) -> None:
         vars(failure)["_sample_is_named"] = True
         sample, file = described(dataset, index), _image_being_read(failure)
         add_evidence(failure, f"while loading {sample}" + ("" if file in sample else f", from {file}"))
+        if isinstance(failure, KeyError) and _is_label_lookup(failure):
+            add_evidence(failure, f"fix: {_BY_POSITION}")
+
+
+def _is_label_lookup(failure: KeyError) -> bool:
+    """Whether pandas looked for a number among a table's labels."""
+    *_, (frame, _) = traceback.walk_tb(failure.__traceback__)
+    in_pandas = frame.f_globals.get("__name__", "").startswith("pandas.")
+    return in_pandas and len(failure.args) == 1 and hasattr(failure.args[0], "__index__")
 
 
 def add_evidence(failure: Exception, line: str) -> None:

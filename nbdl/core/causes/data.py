@@ -80,7 +80,13 @@ def out_of_range(account: Account, call: Call, number: int, count: int) -> None:
         counted = array[(array != -100) | (array == number)] if are_labels else array
         least, most = int(counted.min()), int(counted.max())
         account.evidence.append(f"these {name} run from {least} to {most}")
-        if least == 1 and most == count:
+        if least == np.iinfo(np.int64).min:
+            account.sharpen("that number is what NaN becomes as an integer, so fill the missing values first")
+        elif number == least == -1 and not are_labels and account.message.startswith("embedding"):
+            account.sharpen(
+                "pandas codes a missing or unknown category as -1, so add 1 and keep row 0 for it"
+            )
+        elif least == 1 and most == count:
             account.sharpen("they seem to count from 1, so subtract 1 where they are made")
         elif are_labels and (least, most, count) == (-1, 1, 2) and not (array == 0).any():
             account.sharpen("turn -1 and 1 into 0 and 1, with (labels + 1) // 2")
