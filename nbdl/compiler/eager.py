@@ -6,6 +6,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -38,7 +39,8 @@ _layout = attrgetter("shape", "strides", "dtype")
 
 # glibc gives freed memory back once it has twice the largest block that it ever unmapped, up to this size.
 # Without this one, which is never touched, a quarter of a step would go on faulting its activations in anew.
-np.empty((32 << 20) - (64 << 10), np.uint8)
+with suppress(MemoryError):
+    np.empty((32 << 20) - (64 << 10), np.uint8)
 
 
 def _give_up(reason: Exception) -> None:

@@ -349,6 +349,10 @@ class Recorder:
             if postpone():  # the tape runs eagerly, and whatever it is a part of is finished
                 return None
             raise
+        except MemoryError as failure:
+            self._sightings[tape], self._patience = 1, self._patience + 1
+            self.say(f"runs eagerly for now: {getattr(failure, 'summary', 'out of memory in compiling')}")
+            return None
         except Unsupported as reason:
             self.programs[tape] = None
             if not isinstance(reason, Unavailable):

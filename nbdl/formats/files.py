@@ -15,6 +15,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from nbdl.base.account import account_of
+from nbdl.base.errors import adopt
+from nbdl.base.room import MAKE_ROOM, is_full_disk
+
 AGAIN = "copy, download or save it again"
 _CHUNK = 2**22
 _LONGEST = 400
@@ -88,6 +92,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with suppress(OSError):  # Some mounted file systems have no modes.
             draft.chmod(mode)
         rename_over(draft, target)
+    except OSError as failure:
+        if is_full_disk(failure) and account_of(failure) is None:
+            if failure.strerror:  # a failed write names no file, or the draft
+                failure.filename = os.fspath(path)
+            account = adopt(failure, "nothing was written" if old is None else "the old file is unchanged")
+            account.fix = MAKE_ROOM
+            account.write_to(failure)
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

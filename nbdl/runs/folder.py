@@ -11,7 +11,7 @@ import sys
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +19,7 @@ from nbdl import serialization
 from nbdl.base import gpu
 from nbdl.base.errors import error
 from nbdl.base.interrupts import uninterrupted
+from nbdl.base.room import is_full_disk
 from nbdl.formats.files import rename_over
 
 VERSION = 1
@@ -122,8 +123,9 @@ class Folder:
                 self.path.mkdir(parents=True, exist_ok=True)
             yield
         except OSError as failure:
-            reason = "it is a file" if self.path.is_file() else failure.strerror or failure
-            fix = "make room on its disk" if failure.errno == errno.ENOSPC else "choose another folder"
+            said = os.strerror(failure.errno) if failure.errno else failure
+            reason = "it is a file" if self.path.is_file() else failure.strerror or said
+            fix = "make room on its disk" if is_full_disk(failure) else "choose another folder"
             refusal = error(type(failure), f"Run: cannot write in the folder {self.path}: {reason}", fix)
             refusal.errno = failure.errno
             raise refusal from None
@@ -157,8 +159,19 @@ class Folder:
     def append(self, rows: Iterable[Mapping[str, Any]]) -> None:
         lines = [json.dumps({name: _storable(value) for name, value in row.items()}) + "\n" for row in rows]
         if lines:
-            with self._writing(), self.metrics.open("ab") as file:
-                file.write("".join(lines).encode())
+            with self._writing():
+                self._append("".join(lines).encode())
+
+    def _append(self, lines: bytes) -> None:
+        with self.metrics.open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                while lines:
+                    lines = lines[file.write(lines) :]
+            except OSError:
+                with suppress(OSError):  # half a line would stop whatever reads the file
+                    file.truncate(size)
+                raise
 
     def write(self, contents: Mapping[str, Any]) -> None:
         draft = self._drafts / self.checkpoint.name

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nbdl import core
 from nbdl.base.errors import error
 from nbdl.base.interrupts import uninterrupted
+from nbdl.base.room import expect_memory
 from nbdl.base.sites import RawSite
 from nbdl.nn.parameter import Parameter, is_lazy
 
@@ -79,6 +80,17 @@ def _write_own(module: Module, state: Mapping[str, Any], prefix: str, assign: bo
         else:
             parameter = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
             setattr(module, name, parameter.requires_grad_(tensor.requires_grad))
+
+
+def _converted_bytes(module: Module, state: Mapping[str, Any], prefix: str) -> int:
+    """Of the largest temporary that `_write_own` makes."""
+    pairs = ((state.get(prefix + name), tensor) for name, tensor in own_tensors(module))
+    sizes = (
+        value.numel() * tensor.dtype.itemsize
+        for value, tensor in pairs
+        if value is not None and not is_lazy(value) and value.is_cpu and value.dtype is not tensor.dtype
+    )
+    return max(sizes, default=0)
 
 
 def _write_extra(module: Module, state: Mapping[str, Any], prefix: str) -> None:
@@ -213,6 +225,8 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
         _check_own(*part, assign, keys, misfits)
         waiting += reversed(list(_parts(*part)))
     _refuse_if_unfit(root, state, strict, keys, misfits)
+    if not assign:
+        expect_memory(max(_converted_bytes(*part) for part in parts), "converting the state's dtype")
     # The user's code is the one part that can still fail, so it goes before any tensor changes.
     for part in parts:
         _write_extra(*part)
