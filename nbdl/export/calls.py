@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -30,6 +31,13 @@ def methods(thing: Thing, name: str) -> Things:
 def one_of_each_class(things: Things) -> list[Thing]:
     ordered = sorted((thing for thing in things if thing.classes), key=lambda thing: thing.born)
     return list({tuple(thing.classes): thing for thing in ordered}.values())
+
+
+def _is_number(thing: Thing) -> bool:
+    match thing.expression:
+        case ast.Call(ast.Attribute(_, "item") | ast.Name("float" | "int" | "round" | "len")):
+            return not thing.parts and not thing.traits
+    return False
 
 
 class Calls(State):
@@ -283,8 +291,10 @@ class Calls(State):
             self.did(Effect.PRINTS)  # a logger, a progress bar or a `Run`
         if name in libraries.CHANGES_CONTAINER and not having(receivers, Trait.OPTIMIZER):
             self.change(receivers)
+            numbers = frozenset(filter(_is_number, things))  # or each use of `losses` would visit them all
             for thing in receivers if not name.startswith("set_") else ():
-                thing.parts |= things
+                thing.parts |= things - numbers
+                thing.sources |= numbers
             return within | things
         changes = (
             given.is_on("inplace")

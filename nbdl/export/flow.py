@@ -150,7 +150,14 @@ class Flow(Expressions):
         self.change(reachable(old - set(lists)) | set(lists))
         for thing in lists:
             thing.parts |= self.items(new)
-        self.assign(node.target, old | self.one(sources={*old, *new}))
+        # An attribute keeps all that it ever held, so a new thing for each update would pile up there.
+        plain = [x for x in old if not (x.traits or x.dotted or x.function or x.classes or x.parts)]
+        if plain and isinstance(node.target, ast.Attribute):
+            for thing in plain:
+                thing.sources |= new
+            self.assign(node.target, old)
+        else:
+            self.assign(node.target, old | self.one(sources={*old, *new}))
 
     def _run_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
