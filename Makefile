@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(abspath $(VENV))/bin
+# Quoted, since the path of a clone may have spaces.
+BIN := "$(abspath $(VENV))/bin"
 BUNDLE := extension/bundle/sources.sha256
 
 .PHONY: help lab test lint extension screenshot bench
@@ -28,7 +29,7 @@ lint: $(VENV)/installed-dev extension/node_modules/.package-lock.json
 
 extension: $(VENV)/installed-dev extension/node_modules/.package-lock.json
 	rm -rf extension/lib
-	cd extension && PATH="$(BIN):$$PATH" npm run --silent build
+	cd extension && PATH=$(BIN):"$$PATH" npm run --silent build
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 
 screenshot: $(VENV)/installed-dev $(VENV)/installed

@@ -50,11 +50,15 @@ class Server:
 
 
 @contextmanager
-def serve(home, command=None, environment=None):
-    """Run `nbdl lab` with `home` for its folders. With no `command`, run the checkout and its bundle."""
+def serve(home, command=None, environment=None, homeless=False, **account):
+    """Run `nbdl lab` with `home` for its folders. With no `command`, run the checkout and its bundle.
+
+    A `homeless` one is told of no folders, and has to make its own. `home` should then be its TMPDIR.
+    """
     environment = dict(os.environ if environment is None else environment)
     for name in ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]:
-        environment[name] = str(home / name.lower())
+        if not homeless:
+            environment[name] = str(home / name.lower())
     if command is None:
         command = [sys.executable, "-m", "nbdl"]
         (home / "first/labextensions").mkdir(parents=True)
@@ -71,18 +75,22 @@ def serve(home, command=None, environment=None):
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
+            **account,
         )
     try:
         deadline = time.monotonic() + PATIENCE
         while "Use Control-C to stop" not in log.read_text():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
-        described = home / f"jupyter_runtime_dir/jpserver-{process.pid}.json"
+        folders = next(home.glob("nbdl-jupyter-*")) if homeless else home
+        described = folders / f"jupyter_runtime_dir/jpserver-{process.pid}.json"
         while not (described.exists() and described.read_text().rstrip().endswith("}")):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
         info = json.loads(described.read_text())
-        settings = home / "jupyter_config_dir/lab/user-settings"
+        settings = folders / (
+            "jupyterlab_settings_dir" if homeless else "jupyter_config_dir/lab/user-settings"
+        )
         server = Server(info["url"], info["token"], home / "nbdl-notebooks", settings)
         server.set_settings("@jupyterlab/apputils-extension:notification", fetchNews="false")
         yield server

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import shutil
 import subprocess
 import sys
 import types
@@ -144,3 +145,16 @@ def test_windows_locks_a_run_s_folder_against_others_but_not_its_own_process(mon
         with pytest.raises(RuntimeError, match="another process is running"):
             first.begin(True)
     first.end()
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_works_in_a_path_with_spaces(tmp_path):
+    (programs := tmp_path / "my clone/.venv/bin").mkdir(parents=True)
+    for name in "pip", "python", "nbdl":
+        (programs / name).write_text(f'#!/bin/sh\necho "ran {name} $*"\n')
+        (programs / name).chmod(0o755)
+    for name in "Makefile", "pyproject.toml", "extension":
+        (tmp_path / "my clone" / name).symlink_to(ROOT / name)
+    alone = {"PATH": os.environ["PATH"]}  # without the variables of a `make test` around this
+    said = subprocess.check_output(["make", "-s", "lab"], cwd=tmp_path / "my clone", env=alone, text=True)
+    assert said.splitlines() == ["ran python -m pip install --editable .", "ran nbdl lab"]

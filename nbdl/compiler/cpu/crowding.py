@@ -28,7 +28,10 @@ MOST_LOST = 8_000
 """Every microsecond that the worker does get makes up for a quarter of a lost one."""
 SHORTEST_ABSENCE, LONGEST_ABSENCE = 25_000, 400_000
 
-_HAS_CLOCKS = hasattr(time, "CLOCK_THREAD_CPUTIME_ID") and sys.maxsize > 2**32
+_WALL_CLOCK, _THREAD_CLOCK = (
+    getattr(time, f"CLOCK_{name}", -1) for name in ("MONOTONIC", "THREAD_CPUTIME_ID")
+)
+_HAS_CLOCKS = _THREAD_CLOCK != -1 and sys.maxsize > 2**32
 _CAN_MOVE = sys.platform == "linux" and _HAS_CLOCKS and hasattr(ctypes.pythonapi, "sched_getcpu")
 _MASK_WORDS = 16
 _PASSED, _USED, _LOST, _ABSENCE = range(4)
@@ -80,8 +83,8 @@ class Watch:
         if _CAN_MOVE:
             self._step_aside()
         if _HAS_CLOCKS:
-            self._f.put(self._state, _PASSED, self._now(time.CLOCK_MONOTONIC))
-            self._f.put(self._state, _USED, self._now(time.CLOCK_THREAD_CPUTIME_ID))
+            self._f.put(self._state, _PASSED, self._now(_WALL_CLOCK))
+            self._f.put(self._state, _USED, self._now(_THREAD_CLOCK))
 
     def blame(self) -> None:
         """The caller has been kept from running, probably by this worker. That counts as a slice lost."""
@@ -92,9 +95,9 @@ class Watch:
         if not _HAS_CLOCKS:
             return
         f, state = self._f, self._state
-        passed = f.sub(self._now(time.CLOCK_MONOTONIC), f.get(state, _PASSED))
+        passed = f.sub(self._now(_WALL_CLOCK), f.get(state, _PASSED))
         with f.when(f.test("sgt", passed, INTERVAL)):
-            used = f.sub(self._now(time.CLOCK_THREAD_CPUTIME_ID), f.get(state, _USED))
+            used = f.sub(self._now(_THREAD_CLOCK), f.get(state, _USED))
             loss = f.least(f.sub(passed, used), f.most(used, SLICE))
             lost = f.most(f.sub(f.add(f.get(state, _LOST), loss), f.div(used, 4)), 0)
             # On its return it is on probation: the next loss sends it away again, for longer.
