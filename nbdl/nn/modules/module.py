@@ -17,7 +17,7 @@ from nbdl.base.sites import RawSite, here
 from nbdl.core import Tensor, deferred
 from nbdl.core.convert import gpu_named
 from nbdl.core.tensors import note
-from nbdl.nn.modules import _hooks, _state
+from nbdl.nn.modules import _hooks, _sharing, _state
 from nbdl.nn.modules._hooks import everywhere
 from nbdl.nn.modules._origin import callers_of, line_of_user, origin_of
 from nbdl.nn.modules._tables import HOOK_TABLES, MEMBER_TABLES, table_of
@@ -328,7 +328,9 @@ class Module(Tree):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         for name, tensor in _state.own_tensors(self):
-            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
+            destination[prefix + name] = (
+                tensor if keep_vars or is_lazy(tensor) else _sharing.entry_for(tensor)
+            )
         if hasattr(type(self), "get_extra_state"):
             destination[prefix + _state.EXTRA_STATE] = self.get_extra_state()
 
@@ -341,6 +343,7 @@ class Module(Tree):
 
         After an error about keys, types or shapes, the model's tensors are as they were.
         """
+        _sharing.warn_if_trained_along(self, state_dict)
         return _state.load(self, state_dict, strict, assign)
 
     def __getstate__(self) -> dict[str, Any]:
