@@ -21,7 +21,11 @@ def of_pass(trace: Trace, differentiated: Pass) -> list[Call]:
     start = max(
         (each.index for each in trace.passes if each.adds and each.index < differentiated.index), default=0
     )
-    return without_asides(trace.ops[start : differentiated.index], differentiated.roots)
+    calls = trace.ops[start : differentiated.index]
+    # An evaluation between two epochs falls into the next step. What the root needs of it is found again.
+    first = next((i for i, call in enumerate(calls) if _is_tracked(call)), 0)
+    calls = [call for call in calls[:first] if call.grad_enabled] + calls[first:]
+    return without_asides(calls, differentiated.roots)
 
 
 def of_forward(trace: Trace, start: int) -> list[Call]:
