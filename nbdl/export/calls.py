@@ -318,6 +318,9 @@ class Calls(State):
         if libraries.SAMPLES.search(name) or not (quiet or name in libraries.DRAWS_NOTHING):
             alone = receivers and having(receivers, Trait.CONSUMED) == receivers
             self.draw([] if alone or "random_state" in given.named else STREAMS)
+        if name in libraries.GIVES_DRAWS and receivers and having(receivers, Trait.CONSUMED) == receivers:
+            # Its numbers do not hold the generator, so looking at them later draws nothing.
+            return self.one(parts=things - receivers, sources={*receivers, *things})
         if name.startswith(("register_", "add_")):
             for thing in receivers:
                 thing.parts |= things

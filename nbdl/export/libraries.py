@@ -111,6 +111,9 @@ _SEEDS = {
     **dict.fromkeys(["mxnet.random.seed", "mxnet.npx.random.seed", "mxnet.np.random.seed"], "mxnet"),
 }
 _GENERATORS = _words("Generator default_rng RandomState Random")
+GIVES_DRAWS = frozenset(
+    name for name in dir(np.random.RandomState) + dir(np.random.Generator) if name[0] != "_"
+) - {"spawn"}
 SAMPLES = re.compile(
     r"^(rand|bernoulli|multinomial|poisson|r?sample|gumbel|rrelu|shuffle|get_rng_state|FakeData)|dropout"
     r"|^normal$|(normal|uniform|exponential|cauchy|geometric|orthogonal|sparse)_?$|^scaled_dot_product"
@@ -239,5 +242,7 @@ ONLY_READS = (
         decode head tail describe info value_counts isna isnull notna nunique groupby agg corr drop dropna
         fillna sort_values reset_index set_index to_numpy to_dict to_string to_frame rename merge map isin
         exists is_dir is_file glob rglob iterdir resolve read_text read_bytes convert asnumpy asscalar
-        as_in_context transform predict predict_proba inverse_transform score log_prob entropy""")
+        as_in_context transform predict predict_proba inverse_transform score log_prob entropy
+        skew kurt duplicated drop_duplicates select_dtypes pivot pivot_table melt nlargest nsmallest query
+        memory_usage idxmax idxmin sort_index between notnull len""")
 ) - _CHANGING_TENSOR
