@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from nbdl.base import devices
-from nbdl.base.interrupts import abandonable, uninterrupted
+from nbdl.base.interrupts import uninterrupted
 from nbdl.compiler import availability, fusion, memory, tracing
 from nbdl.compiler.graph import Role, Unsupported
 from nbdl.compiler.overlap import Overlaps
@@ -65,7 +65,6 @@ class _Output:
         self.unused = getrefcount(self.array) + getrefcount(self.owner)
 
 
-@abandonable
 def program_for(
     steps: Sequence[Step],
     inputs: Sequence[Layout],

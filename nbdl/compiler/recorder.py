@@ -17,7 +17,7 @@ import numpy as np
 from nbdl.base.account import account_of
 from nbdl.base.context import Place, local
 from nbdl.base.errors import FallbackWarning, error, warn
-from nbdl.base.interrupts import postpone, uninterrupted
+from nbdl.base.interrupts import abandonable, postpone, uninterrupted
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, here
 from nbdl.compiler import availability, memoir
@@ -46,6 +46,11 @@ NUMPY_MISSES = 3
 """After these, tapes use eager code's generated kernels, which one that is soon compiled would waste."""
 MOST_SLICES = 1024
 """Slices taken at once that are remembered, in case one turns out to overlap a write."""
+
+
+@abandonable
+def _compile(*arguments: Any) -> Program:
+    return program_for(*arguments)
 
 
 class Recorder:
@@ -344,7 +349,7 @@ class Recorder:
         devices = [form.device for form in tape.forms for _ in form.results]
         began = perf_counter()
         try:
-            program = program_for(steps_of(tape), layouts, devices, wanted, self._workspace)
+            program = _compile(steps_of(tape), layouts, devices, wanted, self._workspace)
         except KeyboardInterrupt:
             if postpone():  # the tape runs eagerly, and whatever it is a part of is finished
                 return None

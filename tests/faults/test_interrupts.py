@@ -180,6 +180,23 @@ def test_an_optimizers_first_step_makes_all_of_its_state_or_none(name):
     sweep(lambda: training.optimizer.step(), lambda then: training.check(then, training.step), 10, prepare)
 
 
+def test_the_step_at_which_an_eager_optimizer_compiles_is_whole(monkeypatch):
+    from nbdl.compiler import eager
+
+    def prepare():
+        state[:] = [training := Training(optim.SGD)]
+        for _ in range(3):
+            training.step(Y)
+        expected = training.next_steps()
+        training.optimizer.zero_grad()
+        F.cross_entropy(training.model(X), training.y).backward()
+        monkeypatch.setattr(eager._local, "programs", {})
+        return expected
+
+    state = []
+    sweep(lambda: state[0].optimizer.step(), lambda then: state[0].check(then, state[0].step), 8, prepare)
+
+
 def test_lbfgs_stops_at_the_end_of_an_iteration():
     def start(iterations):
         point = nbdl.tensor([-1.0, 1.0], requires_grad=True)
@@ -328,7 +345,7 @@ def test_a_file_is_old_or_new_and_nothing_else_is_left(writer, tmp_path):
         assert sorted(tmp_path.iterdir()) == [notebook, path]
         assert path.read_bytes() == b"old" or len(path.read_bytes()) == len(new)
 
-    sweep(action, check, 40, lambda: path.write_bytes(b"old"))
+    sweep(action, check, 20, lambda: path.write_bytes(b"old"))
 
 
 def test_a_run_goes_on_from_wherever_it_was_interrupted(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nbdl.base.errors import FallbackWarning, warn
+from nbdl.base.interrupts import uninterrupted
 from nbdl.compiler.cpu import jit
 from nbdl.compiler.cpu.crowding import Watch, core
 from nbdl.compiler.cpu.ir import Function, Int
@@ -281,6 +282,7 @@ class _Current:
         self.pool: Pool | None = None
         self._lock = threading.Lock()
 
+    @uninterrupted
     def of_size(self, threads: int) -> Pool:
         with self._lock:
             if self.pool is None or self.pool.threads != threads:
