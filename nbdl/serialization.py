@@ -17,7 +17,8 @@ from nbdl.formats import container, pytorch, trust
 from nbdl.formats.arrays import Block
 from nbdl.formats.decode import decode
 from nbdl.formats.encode import encode
-from nbdl.formats.files import DAMAGE, Refused, Unreadable
+from nbdl.formats.files import DAMAGE, Refused, Unreadable, damaged, printable
+from nbdl.formats.limits import MOST_HEADER_BYTES
 
 __all__ = ["add_safe_globals", "clear_safe_globals", "get_safe_globals", "load", "safe_globals", "save"]
 
@@ -97,10 +98,8 @@ def load(
             kind = pickle.UnpicklingError if isinstance(failure, Refused) else RuntimeError
             raise error(kind, f"{label}: {failure}", failure.fix) from None
         except (*DAMAGE, RuntimeError) as failure:
-            reason = getattr(failure, "summary", failure)
-            raise error(
-                RuntimeError, f"{label}: it is damaged ({type(failure).__name__}: {reason})"
-            ) from failure
+            problem = damaged(failure)
+            raise error(RuntimeError, f"{label}: {problem}", problem.fix) from failure
     _place(blocks, map_location)
     return root
 
@@ -120,13 +119,15 @@ def _read(
     file: IO[bytes], path: str | None, head: bytes, weights_only: bool, encoding: str
 ) -> tuple[Any, list[Block]]:
     # A safetensors file starts with a length, which can look like any other format's mark.
-    if head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= container.MOST_HEADER_BYTES:
+    if head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= MOST_HEADER_BYTES:
         arrays, metadata = container.read(file, path)
         return decode(arrays, metadata, weights_only)
     if head.startswith(b"PK"):
         return pytorch.read_zip(file, weights_only, encoding)
     if pytorch.LEGACY_MAGIC in head[:32]:
         return pytorch.read_legacy(file, weights_only, encoding)
+    if head[8:10] == b'{"':
+        raise Unreadable(f"its header claims more than the limit of {MOST_HEADER_BYTES:,} bytes")
     if head[257:262] == b"ustar":
         fix = "unpack it; if PyTorch wrote it before 2018, load it and save it again there"
         raise Unreadable("it is a tar archive", fix)
@@ -163,7 +164,7 @@ def _place(blocks: list[Block], map_location: Any) -> None:
         if asked is not None and (device := devices.resolve(asked)) is not devices.CPU:
             block.move(device)
     if absent:
-        saved = ", ".join(sorted(absent))
+        saved = printable(", ".join(sorted(absent)))
         message = f"load: tensors saved from {saved}, which is not available here, are put on the CPU"
         warn(f"{message}; choose their device with map_location", FallbackWarning)
 

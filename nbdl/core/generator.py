@@ -69,6 +69,10 @@ class Generator:
     def set_state(self, new_state: Tensor) -> Generator:
         data = new_state._values().tobytes() if isinstance(new_state, Tensor) else b""
         words: Any = np.frombuffer(data, "<u8").tolist() if len(data) == 8 * _STATE_WORDS else [None]
+        if _STATE_VERSION < (version := int.from_bytes(data[:8], "little")) < 100:
+            raise error(
+                RuntimeError, f"this random state has format {version}, of a newer nbdl", "upgrade nbdl"
+            )
         if words[0] != _STATE_VERSION or words[2] > 624 or max(words[5:]) >= 2**32:
             raise error(RuntimeError, "expected a random state that nbdl's get_state() returned")
         _, seed, position, has_spare, spare, *key = words

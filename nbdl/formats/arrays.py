@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -12,9 +14,10 @@ from nbdl.base import devices, dtypes, gpu
 from nbdl.core.moving import carry
 from nbdl.core.node import new_storage
 from nbdl.core.origins import entered
-from nbdl.core.tensors import Tensor, wrap
+from nbdl.core.tensors import Size, Tensor, wrap
 from nbdl.core.values import Value, value_of
-from nbdl.formats.files import Unreadable
+from nbdl.formats.files import Unreadable, expect
+from nbdl.formats.limits import MOST_DIMENSIONS
 
 
 def dtype_named(name: str) -> dtypes.dtype:
@@ -25,6 +28,8 @@ def dtype_named(name: str) -> dtypes.dtype:
 
 
 def counts(numbers: Sequence[Any]) -> tuple[int, ...]:
+    if len(expect(numbers, "a shape", list, tuple, Size)) > MOST_DIMENSIONS:
+        raise Unreadable(f"it is damaged: an array claims {len(numbers)} dimensions")
     if not all(type(number) is int and 0 <= number < 2**62 for number in numbers):
         raise Unreadable("it is damaged: a size or a stride is not a count")
     return tuple(numbers)
@@ -34,17 +39,32 @@ def numpy_dtype(code: str) -> np.dtype:
     """A dtype of numbers, text or times. Those that can hold pointers are refused."""
     if code == "bfloat16":
         return dtype_named(code)._numpy
-    dtype = np.dtype(str(code))
+    # NumPy would evaluate the text of anything with fields or a shape.
+    if not re.fullmatch(r"[<>|=]?[a-zA-Z]\d{0,10}(\[\w{1,16}\])?", expect(code, "a dtype", str)):
+        raise Unreadable(f"it is damaged: {code!r} is no dtype")
+    dtype = np.dtype(code)
     if dtype.kind not in "biufcSUmM":
         raise Unreadable(f"it holds a NumPy array of dtype {dtype}", "save that array as a list")
     return dtype
 
 
 def array_from(data: Any, dtype: np.dtype, shape: Sequence[int], fortran: bool = False) -> np.ndarray:
-    memory = np.frombuffer(data, np.uint8)
-    if len(memory) != prod(counts(shape)) * dtype.itemsize:
+    if not isinstance(dtype, np.dtype):
+        raise TypeError(f"expected a NumPy dtype, got {type(dtype).__name__}")
+    memory = np.frombuffer(data, np.uint8).copy()
+    # An element of no bytes would let an array of any length through.
+    if len(memory) != prod(counts(shape)) * (dtype.itemsize or bool(shape)):
         raise Unreadable(f"it is damaged: {len(memory)} bytes cannot be {dtype} of shape {tuple(shape)}")
-    return np.ndarray(shape, dtype, memory.copy(), order="F" if fortran else "C")
+    if dtype.kind == "U" and memory.view(f"{dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
+        raise Unreadable("it is damaged: an array of text has a character that does not exist")
+    return settled(np.ndarray(shape, dtype, memory, order="F" if fortran else "C"))
+
+
+def settled(array: np.ndarray) -> np.ndarray:
+    """Kernels take a bool for 0 or 1, and a file can hold any byte."""
+    if array.dtype.kind == "b":
+        np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
+    return array
 
 
 class Block:
@@ -77,6 +97,8 @@ class Block:
         shape, strides, size = counts(shape), counts(strides), dtype.itemsize
         if 0 in shape:
             return self._kept(wrap(np.empty(shape, dtype._numpy)))
+        if len(strides) != len(shape):
+            raise Unreadable(f"it is damaged: a tensor of shape {shape} has the strides {strides}")
         last = counts([offset])[0] + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
         if (last + 1) * size > len(self.memory):
             raise Unreadable(

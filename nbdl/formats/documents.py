@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdl.formats.files import AGAIN, Unreadable
+from nbdl.formats.files import AGAIN, Unreadable, printable
 from nbdl.formats.limits import MOST_DEPTH, MOST_DOCUMENT_BYTES
 
 _FRAMES = 8 * MOST_DEPTH
@@ -27,7 +27,11 @@ _inside: list[int] = []
 
 
 class NotJson(Unreadable):
-    """Its text is the parser's own."""
+    """`reason` is the parser's own."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"it is truncated, or is not JSON: {reason}", AGAIN)
+        self.reason = printable(reason)
 
 
 @contextmanager
@@ -77,7 +81,7 @@ def parse(
         with headroom():
             return json.loads(text, object_pairs_hook=_object if unique else None, parse_constant=constant)
     except (ValueError, RecursionError) as failure:
-        raise NotJson(str(failure), AGAIN) from None
+        raise NotJson(str(failure)) from None
 
 
 def _is_deeper(text: str, most: int) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import collections
 import copyreg
 import enum
+import itertools
 import json
 import math
+import sys
 import types
 from typing import Any
 
@@ -15,14 +17,19 @@ import numpy as np
 from nbdl.base import dtypes, gpu
 from nbdl.base.errors import error
 from nbdl.core import Tensor, convert
-from nbdl.formats import trust
-from nbdl.formats.container import MOST_HEADER_BYTES
+from nbdl.formats import documents, trust
+from nbdl.formats.files import Unreadable
+from nbdl.formats.guard import Guard
+from nbdl.formats.limits import MOST_DEPTH, MOST_HEADER_BYTES
 from nbdl.formats.values import CODECS, TAGS, dtype_code
 
 VERSION = 1
+TREE_DEPTH = 3 * MOST_DEPTH + 1
+"""A dictionary takes three levels of JSON."""
 
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 _MAPPINGS = (dict, collections.OrderedDict, collections.Counter, collections.defaultdict)
+_PLAIN_THINGS = "store tensors, numbers, text and containers of them"
 _Path = tuple[Any, ...]
 _Held = tuple[dict[str, Any], np.ndarray, _Path]
 
@@ -30,14 +37,19 @@ _Held = tuple[dict[str, Any], np.ndarray, _Path]
 def encode(root: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The arrays and the metadata of a safetensors file."""
     encoder = _Encoder()
-    try:
-        tree = encoder.node(root, ())
-    except RecursionError:
-        raise error(ValueError, "save: the state is nested too deeply, or a tuple contains itself") from None
-    for aliases in encoder.aliases.values():
-        for together in _by_allocation(aliases):
-            encoder.place(_on_host(together))
-    text = json.dumps(tree, separators=(",", ":"), allow_nan=False)
+    with documents.headroom():
+        try:
+            tree = encoder.node(root, ())
+            for aliases in encoder.aliases.values():
+                for together in _by_allocation(aliases):
+                    encoder.place(_on_host(together))
+            text = json.dumps(tree, separators=(",", ":"), allow_nan=False)
+            Guard(text.__len__).spend(encoder.guard.spent)
+        except RecursionError:
+            message = "save: the state is nested too deeply, or a tuple contains itself"
+            raise error(ValueError, message, f"keep it within {MOST_DEPTH} levels") from None
+        except Unreadable as problem:
+            raise error(ValueError, f"save: the file could not be loaded again, as {problem}") from None
     # Other programs look at "format" to learn whose layout of weights this is.
     metadata = {"format": "pt", "nbdl.version": str(VERSION)}
     if len(text) < MOST_HEADER_BYTES // 4:
@@ -53,6 +65,10 @@ class _Encoder:
         self.aliases: dict[Any, list[_Held]] = collections.defaultdict(list)
         # The values are kept, so that no id is used twice.
         self._seen: dict[int, tuple[Any, dict[str, Any], int]] = {}
+        self._numbers = itertools.count()
+        self._depth = 0
+        self._rebuilt: set[type] = set()
+        self.guard = Guard(lambda: sys.maxsize)
 
     def node(self, value: Any, path: _Path) -> Any:
         kind = type(value)
@@ -62,6 +78,15 @@ class _Encoder:
             _, first, number = self._seen[id(value)]
             first["id"] = number
             return {"type": "same", "as": number}
+        self._depth += 1
+        if self._depth > MOST_DEPTH:
+            raise RecursionError
+        node = self._new(value, path)
+        self._depth -= 1
+        return node
+
+    def _new(self, value: Any, path: _Path) -> Any:
+        kind = type(value)
         node: dict[str, Any] = {}
         if isinstance(value, np.dtype):
             kind = np.dtype
@@ -69,7 +94,8 @@ class _Encoder:
         elif isinstance(value, dtypes.dtype):
             kind = dtypes.dtype
         if kind in TAGS:
-            node.update(type=TAGS[kind], items=self._nodes(CODECS[TAGS[kind]].parts(value), path))
+            parts = CODECS[TAGS[kind]].parts(value)
+            node.update(type=TAGS[kind], items=self._items(value, parts, path))
         elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
             node.update(type="name", name=self._name(value, path))
         elif isinstance(value, enum.Enum):
@@ -80,13 +106,20 @@ class _Encoder:
                 node["type"] = "tuple"
         else:
             # These may contain themselves, so they get their number first.
-            self._seen[id(value)] = value, node, len(self._seen)
+            self._seen[id(value)] = value, node, next(self._numbers)
             return self._mutable(value, node, path)
-        self._seen[id(value)] = value, node, len(self._seen)
+        self._seen[id(value)] = value, node, next(self._numbers)
         return node
 
     def _nodes(self, values: Any, path: _Path) -> list[Any]:
         return [self.node(value, (*path, position)) for position, value in enumerate(values)]
+
+    def _items(self, container: Any, items: Any, path: _Path) -> list[Any]:
+        nodes = self._nodes(items, path)
+        for item in items if isinstance(container, set | frozenset) else ():
+            self.guard.key(item)
+        self.guard.link(container, items)
+        return nodes
 
     def _mutable(self, value: Any, node: dict[str, Any], path: _Path) -> Any:
         kind = type(value)
@@ -100,6 +133,10 @@ class _Encoder:
             if value.requires_grad:
                 node["requires_grad"] = True
             if attributes := convert._attributes(value):
+                for name in filter(trust.is_tensors_own, attributes):
+                    what = f"a tensor whose own attribute {name} has been replaced"
+                    raise _cannot(what, path, "give that value another name")
+                self.guard.spend(len(attributes))
                 node["state"] = self.node(attributes, path)
         elif kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
             array = np.asarray(value, order="C")
@@ -110,15 +147,20 @@ class _Encoder:
             else:
                 node["data"] = self.store(array.reshape(-1).view(np.uint8), path)
         elif kind in (list, set):
-            node.update(type=kind.__name__, items=self._nodes(value, path))
+            node.update(type=kind.__name__, items=self._items(value, value, path))
         elif kind is dict:
-            node.update(type="dict", entries=self._entries(value.items(), path))
+            node.update(type="dict", entries=self._entries(value, value.items(), path))
         else:
             return self._object(value, node, path)
         return node
 
-    def _entries(self, entries: Any, path: _Path) -> list[Any]:
-        return [[self.node(key, path), self.node(value, (*path, key))] for key, value in entries]
+    def _entries(self, mapping: Any, entries: Any, path: _Path) -> list[Any]:
+        pairs = []
+        for key, value in entries:
+            pairs.append([self.node(key, path), self.node(value, (*path, key))])
+            self.guard.key(key)
+            self.guard.link(mapping, (value,))
+        return pairs
 
     def _object(self, value: Any, node: dict[str, Any], path: _Path) -> Any:
         kind = type(value)
@@ -137,19 +179,30 @@ class _Encoder:
             elif isinstance(make, type) and not arguments:
                 kind = make
             else:
-                raise _cannot(
-                    f"a {kind.__name__}", path, "store tensors, numbers, text and containers of them"
-                )
+                raise _cannot(f"a {kind.__name__}", path, _PLAIN_THINGS)
+            self._check_rebuilt(kind, items is not None, entries is not None, path)
         node.update(type="object", name=self._name(kind, path))
         if isinstance(value, collections.defaultdict):
             node["factory"] = self.node(value.default_factory, path)
         if items is not None:
             node["items"] = self._nodes(items, path)
         if entries is not None:
-            node["entries"] = self._entries(entries, path)
+            node["entries"] = self._entries(value, entries, path)
         if state is not None:
+            try:
+                trust.check_state(kind, state, self.guard)
+            except Unreadable as problem:
+                raise _cannot(f"this {kind.__name__}", path, f"loading would say that {problem}") from None
             node["state"] = self.node(state, path)
         return node
+
+    def _check_rebuilt(self, kind: type, has_items: bool, has_entries: bool, path: _Path) -> None:
+        """An exception, say, or a subclass of deque has a part in C that a reader cannot make."""
+        if kind not in self._rebuilt:
+            fits = issubclass(kind, list) >= has_items and issubclass(kind, dict) >= has_entries
+            if not (fits and trust.can_be_blank(kind)):
+                raise _cannot(f"a {kind.__name__}", path, _PLAIN_THINGS)
+            self._rebuilt.add(kind)
 
     def _name(self, thing: Any, path: _Path) -> str:
         name = trust.name_of(thing)
@@ -186,7 +239,7 @@ class _Encoder:
                 continue
             for whole, name in wholes:
                 start, end = np.lib.array_utils.byte_bounds(whole)
-                if start <= low and high <= end and whole.dtype == array.dtype and array.size:
+                if start <= low and high <= end and whole.dtype == array.dtype and _fits(array, low - start):
                     strides = [step // array.itemsize for step in array.strides]
                     node.update(data=name, view=[array.shape, strides, (low - start) // array.itemsize])
                     break
@@ -224,6 +277,11 @@ def _on_host(aliases: list[_Held]) -> list[_Held]:
         return np.ndarray(array.shape, array.dtype, memory, array.data.ptr - first.ptr, array.strides)
 
     return [(node, twin(array), path) for node, array, path in aliases]
+
+
+def _fits(array: np.ndarray, offset: int) -> bool:
+    """Whether a view can describe it, in whole elements and with no step backwards."""
+    return array.size > 0 and all(n >= 0 and not n % array.itemsize for n in (offset, *array.strides))
 
 
 def _size_if_dense(array: np.ndarray) -> int:

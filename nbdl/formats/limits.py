@@ -6,9 +6,6 @@ MOST_DEPTH = 1000
 MOST_LINKS = 10_000
 """Deques, defaultdicts and slices that hold each other. CPython frees such a chain by recursion in C."""
 
-MOST_IN_A_KEY = 10_000
-"""The parts of a dictionary's key or of a set's member. A few bytes can make one whose hash never ends."""
-
 MOST_DIMENSIONS = 64
 """NumPy's own limit."""
 
@@ -20,6 +17,8 @@ MOST_DOCUMENT_BYTES = 2**30
 
 MOST_IDX_BYTES = 2**30
 """Above EMNIST's 550 MB."""
+
+MOST_MX_DIMENSIONS = 32
 
 MOST_SYMBOL_SIZE = 2**31 - 1
 """One size in a symbol."""

@@ -11,12 +11,15 @@ import dataclasses
 import enum
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
 from nbdl import core, nn, optim
-from nbdl.formats.files import Refused, Unreadable
+from nbdl.core.convert import _OWN_ATTRIBUTES
+from nbdl.formats.files import Refused, Unreadable, expect
+from nbdl.formats.guard import Guard
+from nbdl.nn.modules._tables import HOOK_TABLES, MEMBER_TABLES
 
 allowed: list[Any] = []
 """What the user has vouched for: classes, functions, and pairs of one with the name that files give it."""
@@ -24,7 +27,8 @@ allowed: list[Any] = []
 _CONTAINERS = (list, dict, set, collections.OrderedDict, collections.Counter, collections.defaultdict)
 _DATA = (*_CONTAINERS, int, float, bool, str, tuple, argparse.Namespace, types.SimpleNamespace)
 _BASES = (nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, core.Tensor)
-_MOST_IN_A_KEY = 10_000
+_MODULE_TABLES = (*MEMBER_TABLES, *HOOK_TABLES, "_hook_options", "_non_persistent_buffers_set")
+_MOST_DOTS = 64
 
 
 def name_of(thing: Any) -> str:
@@ -65,7 +69,7 @@ def find_own(name: str) -> Any:
 
 def _defined(name: str) -> type | None:
     """A model's class or a record's, if this process has one of that name."""
-    parts = name.split(".")
+    parts = name.split(".", _MOST_DOTS)
     for cut in range(len(parts) - 1, 0, -1):
         found: Any = sys.modules.get(".".join(parts[:cut]))
         for part in parts[cut:]:
@@ -95,50 +99,88 @@ def _subclasses(*kinds: type) -> Iterator[type]:
         yield from _subclasses(*type.__subclasses__(kind))
 
 
+def call_refused(thing: Any) -> Refused:
+    named = isinstance(thing, type | types.FunctionType | types.BuiltinFunctionType)
+    what = name_of(thing) if named else f"a {type(thing).__name__}"
+    return Refused(f"it asks to call {what}; nothing in the file was run")
+
+
+def member(kind: type[enum.Enum], value: Any) -> Any:
+    """Only a flat value is passed to the class, whose error would print all of a nested one."""
+    if type(value) in (int, bool, float, str, bytes):
+        return kind(value)
+    for each in kind:
+        if type(each.value) is type(value) and each.value == value:
+            return each
+    raise Unreadable(f"it gives {kind.__name__} a {type(value).__name__} that is none of its values")
+
+
+def named_tuple(kind: Any, items: Sequence[Any]) -> Any:
+    if len(items) != len(kind._fields):
+        raise Unreadable(f"its {kind.__name__} has {len(items)} fields, not {len(kind._fields)}")
+    return tuple.__new__(kind, items)
+
+
+def is_tensors_own(name: Any) -> bool:
+    """Whether a file may not set this attribute of a tensor."""
+    return hasattr(core.Tensor, name) or name in _OWN_ATTRIBUTES
+
+
+def _base(kind: type) -> Any:
+    return next(b for b in kind.__mro__ if b in (*_CONTAINERS, types.SimpleNamespace, object))
+
+
+def can_be_blank(kind: type) -> bool:
+    if hasattr(kind, "__del__"):  # It would run on the trial's instance.
+        return True
+    try:
+        _base(kind).__new__(kind)
+    except TypeError:
+        return False
+    return True
+
+
 def blank(kind: Any) -> Any:
     """An instance with no state yet. None of the class's own code runs."""
-    if not isinstance(kind, type) or issubclass(kind, core.Tensor):
-        raise Refused(f"it asks to call {name_of(kind)}; nothing in the file was run")
-    base: Any = next(b for b in kind.__mro__ if b in (*_CONTAINERS, types.SimpleNamespace, object))
-    instance = base.__new__(kind)
+    if not isinstance(kind, type) or issubclass(kind, core.Tensor | enum.Enum):
+        raise call_refused(kind)
+    instance = _base(kind).__new__(kind)
     if isinstance(instance, nn.Module):
         # For the bookkeeping that the release which wrote the file did not have yet.
         nn.Module.__init__(instance)
     return instance
 
 
-def restore(instance: Any, state: Any) -> None:
+def check_state(kind: type, state: Any, guard: Guard) -> tuple[Any, Any]:
+    """What a `__getstate__` returned, as the attributes in the `__dict__` and those in slots."""
+    what = f"the state of a {kind.__name__}"
+    attributes, slots = state if type(state) is tuple and len(state) == 2 else (state, None)
+    restorer = getattr(kind, "__setstate__", None)
+    ours = str(getattr(restorer, "__module__", None)).startswith("nbdl.")
+    for table in (attributes, slots) if restorer is None else (state,) if ours else ():
+        if not isinstance(table, dict | None):
+            expect(table, what, dict)
+    attributes, slots = (table if isinstance(table, dict) else {} for table in (attributes, slots))
+    guard.spend(len(attributes) + len(slots))
+    guarded = nn.Module if issubclass(kind, nn.Module) else kind
+    for name, value in dict.items(attributes):
+        if isinstance(name, str) and callable(value) and callable(getattr(guarded, name, None)):
+            raise Refused(f"it replaces the method {name} of a {kind.__name__}; nothing in the file was run")
+        if guarded is nn.Module and name in _MODULE_TABLES:
+            guard.spend(len(value if isinstance(value, dict) else expect(value, f"a module's {name}", set)))
+    return attributes, slots
+
+
+def restore(instance: Any, state: Any, guard: Guard) -> None:
     """Give an instance what its `__getstate__` returned."""
     kind = type(instance)
-    tables = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
-    guarded = nn.Module if isinstance(instance, nn.Module) else kind
-    for name in tables[0] if isinstance(tables[0], dict) else ():
-        if isinstance(name, str) and callable(tables[0][name]) and callable(getattr(guarded, name, None)):
-            raise Refused(f"it replaces the method {name} of a {kind.__name__}; nothing in the file was run")
+    attributes, slots = check_state(kind, state, guard)
     if hasattr(kind, "__setstate__"):
         kind.__setstate__(instance, state)
         return
-    if tables[0]:
-        vars(instance).update(tables[0])
-    for name, value in (tables[1] or {}).items():
+    if attributes:
+        vars(instance).update(attributes)
+    for name, value in slots.items():
         if not isinstance(slot := getattr(kind, name, None), types.MemberDescriptorType):
             raise Unreadable(f"it gives a {kind.__name__} the attribute {name}, which that class lacks")
         slot.__set__(instance, value)
-
-
-def key(value: Any) -> Any:
-    """`value`, if it is safe to hash. A few bytes can nest tuples so that hashing never ends, or crashes."""
-    if isinstance(value, tuple):
-        waiting, seen = [value], 0
-        while waiting:
-            items = waiting.pop()
-            if (seen := seen + len(items)) > _MOST_IN_A_KEY:
-                raise Unreadable(f"it has a dictionary key of more than {_MOST_IN_A_KEY} parts")
-            waiting += [item for item in items if isinstance(item, tuple)]
-    return value
-
-
-def put(mapping: Any, name: Any, value: Any) -> None:
-    """Add an entry, past any `__setitem__` of a subclass."""
-    base: Any = collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict
-    base.__setitem__(mapping, key(name), value)

@@ -14,8 +14,9 @@ import numpy as np
 
 from nbdl import core
 from nbdl.base import formats
-from nbdl.formats import trust
 from nbdl.formats.arrays import dtype_named, numpy_dtype
+from nbdl.formats.files import expect
+from nbdl.formats.guard import Kinds
 
 _FORMATS = {name: each for name, each in vars(formats).items() if isinstance(each, formats._Named)}
 
@@ -24,6 +25,8 @@ class Codec(NamedTuple):
     kinds: tuple[type, ...]
     parts: Callable[[Any], Any]
     build: Callable[..., Any]
+    takes: tuple[Kinds, ...] | None = None
+    """The types of its parts, unless it is a container of any number."""
 
 
 def dtype_code(dtype: np.dtype) -> str:
@@ -36,13 +39,18 @@ def _base64(data: bytes) -> list[str]:
 
 def _python_random(state: Any) -> random.Random:
     generator = random.Random()
+    expect(state[0], "a generator's version", int)
+    expect(state[2], "a generator's spare number", float, type(None))
     generator.setstate(state)
     return generator
 
 
-def _bit_generator(state: Any) -> Any:
+def bit_generator(state: Any) -> Any:
     kinds = (np.random.MT19937, np.random.PCG64, np.random.PCG64DXSM, np.random.Philox, np.random.SFC64)
-    name = state["bit_generator"]
+    name = expect(state["bit_generator"], "a generator's name", str)
+    for part in (*state.values(), *expect(state["state"], "a generator's state", dict).values()):
+        if part is not state["state"]:
+            expect(part, "a part of a generator's state", str, int, float, np.ndarray)
     # NumPy takes a position as it is given, and would read past its buffer.
     if not 0 <= state["state"].get("pos", 0) <= 624 or state.get("buffer_pos", 0) < 0:
         raise ValueError("a random generator's position is out of range")
@@ -52,43 +60,58 @@ def _bit_generator(state: Any) -> Any:
 
 
 def _random_state(state: Any) -> np.random.RandomState:
-    generator = np.random.RandomState(_bit_generator(state))
+    generator = np.random.RandomState(bit_generator(state))
     generator.set_state(state)
     return generator
 
 
+def _generator(state: core.Tensor) -> core.Generator:
+    if not state.is_contiguous():  # An expanded one can be of any size.
+        raise ValueError("a random generator's state is not contiguous")
+    return core.Generator().set_state(state)
+
+
+def _from_base64(text: str) -> bytes:
+    return base64.b64decode(text, validate=True)
+
+
 CODECS = {
-    "float": Codec((float,), lambda x: [repr(x)], float),
-    "complex": Codec((complex,), lambda z: [z.real, z.imag], complex),
-    "bytes": Codec((bytes,), _base64, base64.b64decode),
-    "bytearray": Codec((bytearray,), _base64, lambda text: bytearray(base64.b64decode(text))),
+    "float": Codec((float,), lambda x: [repr(x)], float, (str,)),
+    "complex": Codec((complex,), lambda z: [z.real, z.imag], complex, (float, float)),
+    "bytes": Codec((bytes,), _base64, _from_base64, (str,)),
+    "bytearray": Codec((bytearray,), _base64, lambda text: bytearray(_from_base64(text)), (str,)),
     "tuple": Codec((tuple,), list, lambda *items: items),
-    "frozenset": Codec((frozenset,), list, lambda *items: frozenset(map(trust.key, items))),
+    "frozenset": Codec((frozenset,), list, lambda *items: frozenset(items)),
     "deque": Codec(
         (collections.deque,), lambda d: [d.maxlen, *d], lambda most, *items: collections.deque(items, most)
     ),
-    "range": Codec((range,), lambda r: [r.start, r.stop, r.step], range),
-    "slice": Codec((slice,), lambda s: [s.start, s.stop, s.step], slice),
-    "path": Codec((pathlib.PosixPath, pathlib.WindowsPath), lambda p: [p.as_posix()], pathlib.Path),
-    "datetime": Codec((datetime.datetime,), lambda t: [t.isoformat()], datetime.datetime.fromisoformat),
-    "date": Codec((datetime.date,), lambda t: [t.isoformat()], datetime.date.fromisoformat),
+    "range": Codec((range,), lambda r: [r.start, r.stop, r.step], range, (int, int, int)),
+    "slice": Codec((slice,), lambda s: [s.start, s.stop, s.step], slice, (None, None, None)),
+    "path": Codec((pathlib.PosixPath, pathlib.WindowsPath), lambda p: [p.as_posix()], pathlib.Path, (str,)),
+    "datetime": Codec(
+        (datetime.datetime,), lambda t: [t.isoformat()], datetime.datetime.fromisoformat, (str,)
+    ),
+    "date": Codec((datetime.date,), lambda t: [t.isoformat()], datetime.date.fromisoformat, (str,)),
     "timedelta": Codec(
-        (datetime.timedelta,), lambda t: [t.days, t.seconds, t.microseconds], datetime.timedelta
+        (datetime.timedelta,), lambda t: [t.days, t.seconds, t.microseconds], datetime.timedelta, (int,) * 3
     ),
     "size": Codec((core.Size,), list, lambda *sizes: core.Size(sizes)),
-    "dtype": Codec((core.dtype,), lambda d: [d._name], dtype_named),
-    "device": Codec((core.device,), lambda d: [str(d)], core.device),
+    "dtype": Codec((core.dtype,), lambda d: [d._name], dtype_named, (str,)),
+    "device": Codec((core.device,), lambda d: [str(d)], core.device, (str,)),
     "memory format": Codec(
-        (formats.memory_format, formats.layout), lambda f: [f._name], _FORMATS.__getitem__
+        (formats.memory_format, formats.layout), lambda f: [f._name], _FORMATS.__getitem__, (str,)
     ),
-    "generator": Codec((core.Generator,), lambda g: [g.get_state()], lambda s: core.Generator().set_state(s)),
-    "python random": Codec((random.Random,), lambda g: [g.getstate()], _python_random),
-    "numpy dtype": Codec((np.dtype,), lambda d: [dtype_code(d)], numpy_dtype),
-    "numpy random": Codec((np.random.RandomState,), lambda g: [g.get_state(legacy=False)], _random_state),
+    "generator": Codec((core.Generator,), lambda g: [g.get_state()], _generator, (core.Tensor,)),
+    "python random": Codec((random.Random,), lambda g: [g.getstate()], _python_random, (tuple,)),
+    "numpy dtype": Codec((np.dtype,), lambda d: [dtype_code(d)], numpy_dtype, (str,)),
+    "numpy random": Codec(
+        (np.random.RandomState,), lambda g: [g.get_state(legacy=False)], _random_state, (dict,)
+    ),
     "numpy generator": Codec(
         (np.random.Generator,),
         lambda g: [g.bit_generator.state],
-        lambda state: np.random.Generator(_bit_generator(state)),
+        lambda state: np.random.Generator(bit_generator(state)),
+        (dict,),
     ),
 }
 TAGS = {kind: tag for tag, codec in CODECS.items() for kind in codec.kinds}

@@ -9,11 +9,10 @@ import os
 import shutil
 import sys
 import weakref
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from nbdl import serialization
 from nbdl.base import gpu
@@ -21,11 +20,11 @@ from nbdl.base.errors import error
 from nbdl.base.interrupts import uninterrupted
 from nbdl.base.room import is_full_disk
 from nbdl.formats.files import rename_over
+from nbdl.runs import layout
 
 VERSION = 1
 START_AGAIN = "to start again, choose another folder or pass resume=False"
 _RESTORE = f"put back a good copy; or {START_AGAIN}"
-_UNSUMMED = "crc32:xxxxxxxx"
 _taken: weakref.WeakValueDictionary[str, Folder] = weakref.WeakValueDictionary()
 
 
@@ -59,29 +58,6 @@ def _storable(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     return list(map(_storable, value)) if isinstance(value, list) else value
-
-
-def _header(file: IO[bytes]) -> bytes:
-    """Of a safetensors file, which is left at its first tensor."""
-    return file.read(int.from_bytes(file.read(8), "little"))
-
-
-def _checksum(file: IO[bytes]) -> str:
-    total = 0
-    while piece := file.read(1 << 20):
-        total = zlib.crc32(piece, total)
-    return f"crc32:{total:08x}"
-
-
-def _seal(path: Path) -> None:
-    """Put the sum of the tensors' bytes in the place that was kept for it."""
-    with path.open("r+b") as file:
-        if (place := _header(file).find(_UNSUMMED.encode())) >= 0:  # a huge tree is not in the header
-            checksum = _checksum(file)
-            file.seek(8 + place)
-            file.write(checksum.encode())
-            file.flush()
-            os.fsync(file.fileno())
 
 
 @uninterrupted
@@ -139,22 +115,28 @@ class Folder:
         version = saved.get("nbdl.run") if isinstance(saved, dict) else None
         if version is None:
             raise error(ValueError, f"Run: {self.checkpoint} is not the checkpoint of a Run", START_AGAIN)
+        if type(version) is not int:
+            raise error(ValueError, f"Run: {self.checkpoint} is damaged: its format is no number", _RESTORE)
         if version != VERSION:
-            message = f"Run: {self.checkpoint} has format {version!r}, and this nbdl reads format {VERSION}"
+            message = f"Run: {self.checkpoint} has format {version}, and this nbdl reads format {VERSION}"
             raise error(ValueError, message, "upgrade nbdl")
-        if (expected := saved.get("checksum", _UNSUMMED)) != _UNSUMMED:
-            with self.checkpoint.open("rb") as file:
-                _header(file)
-                if _checksum(file) != expected:
-                    message = f"Run: {self.checkpoint} is damaged: its tensors are not those that were saved"
-                    raise error(ValueError, message, f"{_RESTORE}. If you edited it, drop its 'checksum'")
+        if (wrong := layout.misfit(saved)) is not None:
+            raise error(
+                ValueError, f"Run: {self.checkpoint} is damaged: {wrong} is missing or wrong", _RESTORE
+            )
         return saved
 
     def rewind(self, size: int) -> None:
         """Drop the metrics of the steps that will be taken again, and a line that was cut short."""
         with self._writing(), self.metrics.open("a+b") as file:
-            file.seek(0)
-            file.truncate(file.read(size).rfind(b"\n") + 1)
+            end = min(size, file.seek(0, os.SEEK_END))
+            while end:
+                start = file.seek(max(end - 2**16, 0))
+                found = file.read(end - start).rfind(b"\n")
+                end = start + found + 1
+                if found >= 0:
+                    break
+            file.truncate(end)
 
     def append(self, rows: Iterable[Mapping[str, Any]]) -> None:
         lines = [json.dumps({name: _storable(value) for name, value in row.items()}) + "\n" for row in rows]
@@ -179,9 +161,8 @@ class Folder:
             with self._writing(), self.metrics.open("ab") as file:
                 os.fsync(file.fileno())
                 self._drafts.mkdir(exist_ok=True)
-                own = {"nbdl.run": VERSION, "checksum": _UNSUMMED, "metrics_size": file.tell()}
+                own = {"nbdl.run": VERSION, "metrics_size": file.tell()}
                 serialization.save({**own, **contents}, draft)
-                _seal(draft)
                 rename_over(draft, self.checkpoint)
         finally:
             shutil.rmtree(self._drafts, ignore_errors=True)

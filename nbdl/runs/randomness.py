@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import hashlib
 import random
@@ -14,6 +15,8 @@ from nbdl.base import gpu
 from nbdl.base.errors import warn
 from nbdl.core import Generator, default_generator
 from nbdl.core.generator import _OnGpu, gpu_generators
+from nbdl.formats.files import DAMAGE, Unreadable, expect
+from nbdl.formats.values import bit_generator
 
 GENERATORS = (Generator, np.random.Generator, np.random.RandomState, random.Random)
 _FOUND = frozenset([_OnGpu, *GENERATORS[:3]])
@@ -80,6 +83,26 @@ class Randomness:
             if not key.startswith(_digest(state := _get(each))):
                 states[key] = state
         return states
+
+    def misfit(self, states: Mapping[str, Any]) -> str | None:
+        """The name of a state that its generator does not take. No generator changes."""
+        takers = {**self._named, **{key: each for key, (each, _) in self._found.items()}}
+        takers |= {"numpy": np.random.RandomState(0), "python": random.Random(0)}
+        for name, state in states.items():
+            try:
+                if name == "gpus":
+                    expect(state[0], "a seed", int)
+                    for index, each in expect(state[1], "the states", dict).items():
+                        expect(index, "a GPU", int)
+                        Generator().set_state(each)
+                elif name in takers:
+                    if isinstance(state, dict):
+                        bit_generator(state)
+                    taker = takers[name]
+                    _set(Generator() if isinstance(taker, Generator) else copy.deepcopy(taker), state)
+            except (*DAMAGE, RuntimeError, Unreadable):
+                return name
+        return None
 
     def check(self, states: Mapping[str, Any]) -> None:
         """Warn if `restore` cannot tell whose these states are."""

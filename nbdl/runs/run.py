@@ -14,6 +14,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
@@ -273,6 +274,12 @@ class Run:
                 f"Run: {folder.checkpoint} is from a loop over {unit}s, and this one is over {loop.unit}s"
             )
             raise error(ValueError, message, START_AGAIN)
+        for states in filter(None, chain([saved["rest"]["random"]], *saved["rest"]["random_of_loops"])):
+            if (name := self._state.randomness.misfit(states)) is not None:
+                message = (
+                    f"Run: {folder.checkpoint} does not fit the generator {name.removeprefix('state ')!r}"
+                )
+                raise error(ValueError, f"{message}: it was of another kind, or is damaged", START_AGAIN)
         optimizers = saved["rest"].get("optimizers", {})
         self._state.check_optimizers(optimizers, f"Run: {folder.checkpoint}", START_AGAIN)
         self._restore(saved)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import gzip
 import io
 import math
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -16,11 +17,10 @@ from pathlib import Path
 import numpy as np
 
 from nbdl.base.errors import error
+from nbdl.formats.limits import MOST_IDX_BYTES, most_unpacked
 
 _GZIP = b"\x1f\x8b"
 _UNSIGNED_BYTES = 0x08
-# Above the largest public set in this format, EMNIST's 550 MB.
-_MOST_BYTES = 2**30
 _CHUNK = 2**20
 
 
@@ -30,9 +30,9 @@ def read_idx(path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
         try:
             # The name says nothing: browsers unpack a file and leave ".gz" on it.
             if not file.peek(2).startswith(_GZIP):
-                return _parse(file, item_shape)
+                return _parse(file, item_shape, MOST_IDX_BYTES)
             with gzip.GzipFile(fileobj=file) as unpacked:
-                return _parse(unpacked, item_shape)
+                return _parse(unpacked, item_shape, most_unpacked(os.fstat(file.fileno()).st_size))
         except EOFError:
             problem = "it is truncated"
         except (gzip.BadGzipFile, zlib.error) as failure:
@@ -42,7 +42,7 @@ def read_idx(path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
     raise error(ValueError, f"cannot read {path}: {problem}", "delete the file and fetch it again")
 
 
-def _parse(stream: io.BufferedIOBase, item_shape: tuple[int, ...]) -> np.ndarray:
+def _parse(stream: io.BufferedIOBase, item_shape: tuple[int, ...], most: int) -> np.ndarray:
     rank = 1 + len(item_shape)
     magic = bytes(_take(stream, 4))
     if magic[:2] != b"\0\0":
@@ -54,8 +54,10 @@ def _parse(stream: io.BufferedIOBase, item_shape: tuple[int, ...]) -> np.ndarray
     shape = struct.unpack(f">{rank}I", _take(stream, 4 * rank))
     if shape[1:] != item_shape:
         raise ValueError(f"expected items of shape {item_shape}, got {shape[1:]}")
-    if (size := math.prod(shape)) > _MOST_BYTES:
+    if (size := math.prod(shape)) > MOST_IDX_BYTES:
         raise ValueError(f"its header claims shape {shape}, which is more than the limit of 1 GiB")
+    if size > most:
+        raise ValueError(f"its header claims shape {shape}, which is far more than its size can hold")
     values = _take(stream, size)
     # Reading to the end also makes gzip verify its checksum.
     if stream.read(1):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import shutil
 import zlib
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
@@ -12,29 +15,66 @@ import numpy as np
 
 from nbdl.base.errors import error
 from nbdl.formats import pickles
-from nbdl.formats.files import DAMAGE, Refused, Unreadable, replacing
+from nbdl.formats.files import DAMAGE, Refused, Unreadable, damaged, expect, replacing
+from nbdl.formats.guard import Guard
+from nbdl.formats.limits import most_unpacked
 from nbdl.vision import _download
 from nbdl.vision._download import Published
 from nbdl.vision.datasets.vision import Transform, VisionDataset
 
 _AGAIN = "delete the file and fetch it again"
 _SHAPE = (3, 32, 32)
+_CHUNK = 2**20
 
 
 def _refuse(name: str) -> NoReturn:
     raise Refused(f"it names {name}, which is not plain data; nothing in the file was run")
 
 
-def _read(path: Path, *keys: str) -> list[Any]:
+def _read(path: Path, **readers: Callable[[Any], Any]) -> list[Any]:
+    """The entries of these names, each through its reader."""
     try:
         with path.open("rb") as file:
-            content = pickles.Reader(_refuse, encoding="bytes").read(file)
-        entries = {pickles.text_of(key): value for key, value in content.items()}
-        if missing := [key for key in keys if key not in entries]:
+            content = pickles.Reader(_refuse, Guard(file.tell), encoding="bytes").read(file)
+        entries = {pickles.text_of(key): value for key, value in expect(content, "the whole", dict).items()}
+        if missing := [key for key in readers if key not in entries]:
             raise Unreadable(f"expected the entries {missing}, got {list(entries)}")
+        return [reader(entries[key]) for key, reader in readers.items()]
     except (Unreadable, *DAMAGE) as failure:
-        raise error(RuntimeError, f"cannot read {path}: {failure}", _AGAIN) from None
-    return [entries[key] for key in keys]
+        problem = failure if isinstance(failure, Unreadable) else damaged(failure)
+        raise error(RuntimeError, f"cannot read {path}: {problem}", _AGAIN) from None
+
+
+def _names(names: Any) -> list[str]:
+    return [pickles.text_of(name) for name in expect(names, "the classes", list, tuple)]
+
+
+def _rows(rows: Any) -> np.ndarray:
+    return expect(rows, "the images", np.ndarray)
+
+
+def _labels(labels: Any) -> np.ndarray:
+    if type(labels) in (list, tuple) and all(isinstance(each, int | np.integer) for each in labels):
+        return np.array(labels, np.int64)
+    if type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "iu":
+        return labels
+    raise Unreadable("expected labels that are whole numbers")
+
+
+class _Unpacked:
+    """An archive's bytes, up to the limit for its size."""
+
+    def __init__(self, file: Any, most: int) -> None:
+        self._file, self._most, self._given = file, most, 0
+
+    def read(self, size: int) -> bytes:
+        self.check(self._given + size)
+        self._given += len(piece := self._file.read(size))
+        return piece
+
+    def check(self, size: int) -> None:
+        if size > self._most:
+            raise Unreadable(f"it unpacks to more than {self._most:,} bytes, the limit for its size")
 
 
 class CIFAR10(VisionDataset):
@@ -72,7 +112,7 @@ class CIFAR10(VisionDataset):
                     raise error(RuntimeError, message, "pass download=True, or the folder that holds one")
                 _download.download([self.url], archive, self._archive)
             self._unpack(archive, folder)
-        self.classes = [pickles.text_of(name) for name in _read(folder / self._meta_file, self._names_key)[0]]
+        (self.classes,) = _read(folder / self._meta_file, **{self._names_key: _names})
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         rows, labels = zip(*(self._batch(folder / name) for name in files), strict=True)
         self.data: Any = np.concatenate(rows).reshape(-1, *_SHAPE).transpose(0, 2, 3, 1)
@@ -86,19 +126,28 @@ class CIFAR10(VisionDataset):
         wanted = {f"{self.base_folder}/{name}": folder / name for name in names}
         folder.mkdir(exist_ok=True)
         try:
-            with tarfile.open(archive) as members:
+            # No file appears before gzip has checked its sum, which is at the very end.
+            with ExitStack() as stack:
+                file: Any = stack.enter_context(archive.open("rb"))
+                # The name says nothing: browsers unpack a file and leave ".gz" on it.
+                file = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+                stream: Any = _Unpacked(file, most_unpacked(archive.stat().st_size))
+                members = stack.enter_context(tarfile.open(fileobj=stream, mode="r|"))
                 for member in members:
+                    stream.check(member.size)
                     if member.isfile() and (path := wanted.pop(member.name.removeprefix("./"), None)):
                         source: Any = members.extractfile(member)
-                        with replacing(path) as draft, draft.open("wb") as file:
-                            shutil.copyfileobj(source, file)
-        except (tarfile.TarError, EOFError, zlib.error) as failure:
+                        with stack.enter_context(replacing(path)).open("wb") as draft:
+                            shutil.copyfileobj(source, draft)
+                while stream.read(_CHUNK):
+                    pass
+        except (tarfile.TarError, gzip.BadGzipFile, zlib.error, Unreadable, *DAMAGE) as failure:
             raise error(RuntimeError, f"cannot unpack {archive}: {failure}", _AGAIN) from None
         if wanted:
             raise error(RuntimeError, f"{archive} lacks {', '.join(wanted)}", _AGAIN)
 
     def _batch(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
-        rows, labels = map(np.asarray, _read(path, "data", self._labels_key))
+        rows, labels = _read(path, data=_rows, **{self._labels_key: _labels})
         if rows.dtype != np.uint8 or rows.shape != (labels.size, np.prod(_SHAPE)):
             message = f"{path}: expected {labels.size} rows of 3072 bytes, got {rows.dtype} {rows.shape}"
             raise error(RuntimeError, message, _AGAIN)

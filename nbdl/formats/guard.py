@@ -1,0 +1,103 @@
+"""Filling containers from a file, in time and memory that follow the file's size.
+
+A file can refer to one large value any number of times, so whatever copies or hashes one is counted. The
+writer takes the same steps, and so learns whether its file would be refused.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from nbdl.formats.files import AGAIN, Unreadable, expect
+from nbdl.formats.limits import MOST_DEPTH, MOST_LINKS, most_steps
+
+Kinds = tuple[type, ...] | type | None
+
+_FLAT = frozenset([str, int, float, bool, bytes, type(None)])
+_LINKED = (collections.deque, collections.defaultdict, slice)
+
+
+def typed(make: Callable[..., Any], what: str, *kinds: Kinds) -> Callable[..., Any]:
+    """`make`, for arguments of exactly these types. None stands for any."""
+
+    def checked(*arguments: Any) -> Any:
+        if len(arguments) > len(kinds):
+            raise Unreadable(f"it is damaged: {what} has {len(arguments)} parts", AGAIN)
+        for argument, kind in zip(arguments, kinds, strict=False):
+            if kind is not None:
+                expect(argument, f"a part of {what}", *(kind if isinstance(kind, tuple) else (kind,)))
+        return make(*arguments)
+
+    return checked
+
+
+def _hashed(value: Any) -> Collection[Any]:
+    """What hashing or comparing it goes on to."""
+    if isinstance(value, tuple | frozenset):
+        return value
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    if dataclasses.is_dataclass(type(value)) and type(value).__hash__ is not object.__hash__:
+        return [getattr(value, each.name, None) for each in dataclasses.fields(value) if each.compare]
+    return ()
+
+
+class Guard:
+    def __init__(self, size: Callable[[], int]) -> None:
+        """`size` gives the bytes that describe the values so far, without those of tensors."""
+        self._size, self.spent, self._allowed = size, 0, 0
+        self._chains: dict[int, tuple[Any, int, int]] = {}
+        """Each linked container, with the length of the longest chain above it and of that below."""
+
+    def spend(self, steps: int) -> None:
+        self.spent += steps
+        if self.spent > self._allowed:
+            self._allowed = most_steps(self._size())
+            if self.spent > self._allowed:
+                raise Unreadable("it uses its values so often that they grow to far more than the file holds")
+
+    def key(self, value: Any) -> Any:
+        """`value`, if it is safe to hash."""
+        if type(value) in _FLAT:
+            return value
+        level = [value]
+        for _ in range(MOST_DEPTH + 1):
+            parts = [each for each in map(_hashed, level) if each]
+            if not parts:
+                return value
+            self.spend(sum(map(len, parts)))
+            level = [part for each in parts for part in each if type(part) not in _FLAT]
+        raise Unreadable(f"it has a dictionary key of more than {MOST_DEPTH} levels")
+
+    def link(self, outer: Any, items: Collection[Any]) -> None:
+        """Note that `outer` holds these."""
+        for inner in items if type(outer) in _LINKED else ():
+            if type(inner) in _LINKED:
+                _, above, under = self._chains.get(id(outer), (outer, 0, 0))
+                _, over, below = self._chains.get(id(inner), (inner, 0, 0))
+                if above + below >= MOST_LINKS:
+                    kind = type(outer).__name__
+                    raise Unreadable(f"it has a chain of more than {MOST_LINKS:,} {kind}s in each other")
+                self._chains[id(inner)] = inner, max(over, above + 1), below
+                self._chains[id(outer)] = outer, above, max(under, below + 1)
+
+    def extend(self, container: Any, items: Sequence[Any]) -> Any:
+        """Add to a list, a deque or a set, past any method of a subclass."""
+        if isinstance(container, set):
+            set.update(container, map(self.key, items))
+        else:
+            self.link(container, items)
+            base: Any = collections.deque if isinstance(container, collections.deque) else list
+            base.extend(container, items)
+        return container
+
+    def put(self, mapping: Any, name: Any, value: Any) -> None:
+        """Add an entry, past any method of a subclass."""
+        base: Any = collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict
+        if type(name) in (str, int) and base.__contains__(mapping, name):
+            raise Unreadable(f"it is damaged: a dictionary has the key {name!r} twice", AGAIN)
+        self.link(mapping, (value,))
+        base.__setitem__(mapping, self.key(name), value)
