@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
+
+from nbdl.formats import documents
+from nbdl.formats.files import Unreadable, printable
 
 KEEP = frozenset({"nbdl-keep", "keep"})
 SKIP = frozenset({"nbdl-skip", "skip", "skip-execution"})
@@ -71,7 +73,8 @@ class ExportError(Exception):
 
 
 def problem(cell: Cell, line: int, message: str, fix: str) -> ExportError:
-    return ExportError(f"{cell.place(line)}: {message}\n    {cell.quote(line)}\n  fix: {fix}")
+    quoted = printable(cell.quote(line).expandtabs())
+    return ExportError(f"{cell.place(line)}: {message}\n    {quoted}\n  fix: {fix}")
 
 
 @dataclass
@@ -87,34 +90,37 @@ def plain_text(source: str) -> str:
 def read_notebook(path: str | os.PathLike[str]) -> Notebook:
     name = repr(os.fspath(path))
     try:
-        with open(path, "rb") as file:
-            content = file.read()
+        content = documents.read(path)
         if not content.strip():
             raise ExportError(f"expected a notebook, but {name} is empty")
-        return notebook_from(json.loads(content), name)
+        return notebook_from(documents.parse(content, unique=False), name)
     except OSError as failure:
         raise ExportError(f"cannot open {name}: {failure.strerror}") from None
-    except (ValueError, RecursionError) as failure:
-        raise ExportError(f"expected a notebook, but {name} is not valid JSON: {failure}") from None
+    except documents.NotJson as failure:
+        raise ExportError(f"expected a notebook, but {name} is not valid JSON: {failure.reason}") from None
+    except Unreadable as failure:
+        raise ExportError(f"cannot read {name}: {failure}") from None
 
 
 def notebook_from(document: Any, name: str = "this") -> Notebook:
     """From the JSON of format 3 or 4. Only what is used is checked, since editors bend the schema."""
     try:
+        if type(version := document.get("nbformat")) is int and version > 4:
+            raise ExportError(f"expected a notebook of format 3 or 4, but {name} has format {version}")
         about = document.get("metadata") or {}
         language = (about.get("kernelspec") or {}).get("language") or "python"
         if "python" not in language.lower():
-            raise ExportError(f"expected a Python notebook, but {name} is in {language}")
+            raise ExportError(f"expected a Python notebook, but {name} is in {printable(language)}")
         sheets = document.get("worksheets", [document])
         every = [cell for sheet in sheets for cell in sheet["cells"]]
         for i, each in enumerate(every, 1):
             if each["cell_type"] not in _KINDS:
                 raise ExportError(
                     f"expected code, markdown or raw cells, but cell {i} of {name} has the type "
-                    f"{each['cell_type']!r}\n  fix: correct its cell_type"
+                    f"{each['cell_type']!r:.80}\n  fix: correct its cell_type"
                 )
         cells = [_cell(each, i) for i, each in enumerate(every, 1) if each["cell_type"] == "code"]
-    except (AttributeError, KeyError, TypeError) as failure:
+    except (AttributeError, KeyError, TypeError, RecursionError) as failure:
         detail = f"has no {failure}" if isinstance(failure, KeyError) else "has another structure"
         raise ExportError(f"expected a notebook of format 3 or 4, but {name} {detail}") from None
     return Notebook([cell for cell in cells if cell.source.strip()], _widget_states(about))
@@ -127,11 +133,14 @@ def _cell(saved: dict[str, Any], position: int) -> Cell:
     count = saved.get("execution_count", saved.get("prompt_number"))
     count = count if isinstance(count, int) else None
     errors = [str(each["ename"]) for each in saved.get("outputs") or () if "ename" in each]
+    identity, tags = saved.get("id"), (saved.get("metadata") or {}).get("tags") or ()
+    if not isinstance(source, str | list):
+        raise TypeError
     return Cell(
         plain_text("".join(source)),
         f"cell {position}" + (f" (prompt [{count}])" if count else ""),
-        saved.get("id"),
-        frozenset((saved.get("metadata") or {}).get("tags") or ()),
+        identity if isinstance(identity, str) else None,
+        frozenset([tags] if isinstance(tags, str) else tags),
         count,
         errors[0] if errors else "",
     )

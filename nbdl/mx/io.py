@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from nbdl.base.errors import error
+from nbdl.formats.files import printable
 from nbdl.mx import ndarray as nd
-from nbdl.mx.base import explain_missing, listed
+from nbdl.mx.base import MXNetError, explain_missing, listed
 
 __all__ = [
     "CSVIter",
@@ -198,6 +200,25 @@ class NDArrayIter(DataIter):
         return self._pad
 
 
+def _read_csv(path: str, shape: Sequence[int]) -> np.ndarray:
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about an empty file
+            rows = np.loadtxt(path, delimiter=",", ndmin=2, encoding="utf-8-sig")
+    except ValueError as failure:
+        problem = printable(str(failure).partition("; use `usecols`")[0])
+    else:
+        if len(rows) and rows.shape[1] == math.prod(shape):
+            return rows.reshape(-1, *shape)
+        problem = f"expected lines of {math.prod(shape)} numbers for the shape {tuple(shape)}, got "
+        problem += str(rows.shape[1]) if len(rows) else "no line"
+    raise error(MXNetError, f"cannot read {path}: {problem}")
+
+
+def _check_pair(data: str, samples: int, label: str | None, labels: int) -> None:
+    if samples != labels:
+        raise error(MXNetError, f"{data} has {samples} samples, but {label} has {labels} labels")
+
+
 class CSVIter(NDArrayIter):
     """Reads a file of numbers, one sample a line, into memory."""
 
@@ -212,10 +233,11 @@ class CSVIter(NDArrayIter):
         **names: Any,
     ) -> None:
         def read(path: str, shape: Sequence[int], dtype: Any) -> Any:
-            return nd.array(np.loadtxt(path, delimiter=",", ndmin=2).reshape(-1, *shape), dtype=dtype)
+            return nd.array(_read_csv(path, shape), dtype=dtype)
 
         data = read(data_csv, data_shape, dtype)
         label = nd.zeros(len(data)) if label_csv is None else read(label_csv, label_shape, None)
+        _check_pair(data_csv, len(data), label_csv, len(label))
         super().__init__(
             data, label.reshape(-1) if math.prod(label_shape) == 1 else label, batch_size, **names
         )
@@ -242,6 +264,7 @@ class MNISTIter(NDArrayIter):
         from nbdl.vision.datasets._idx import read_idx
 
         images, labels = read_idx(Path(image), (28, 28)), read_idx(Path(label), ())
+        _check_pair(image, len(images), label, len(labels))
         rows = np.array_split(np.arange(len(labels)), num_parts)[part_index]
         rows = np.random.default_rng(seed).permutation(rows) if shuffle else rows
         pixels = images[rows].reshape(-1, *((784,) if flat else (1, 28, 28))) / np.float32(256)

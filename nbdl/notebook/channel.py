@@ -86,8 +86,9 @@ class Channel:
         self._send_problems()
 
     def _received(self, message: dict[str, Any]) -> None:
-        if message["content"]["data"].get("request") == "everything":
-            self.feed.send_everything()
+        match message["content"]:
+            case {"data": {"request": "everything"}}:
+                self.feed.send_everything()
 
     def _closed(self, _message: object) -> None:
         self._comm = None

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from nbdl.base import sites
 from nbdl.export.cells import Cell, ExportError, Notebook, notebook_from, plain_text, read_notebook
 from nbdl.export.options import add_options, deliver
+from nbdl.notebook.requests import argument
 
 _RESETS = re.compile(r"\s*%reset(\s+-[fs]+)*\s*")
 
@@ -126,12 +127,12 @@ class Exporter:
         from nbdl.export.live import export_runs, trains
         from nbdl.export.pipeline import export_notebook
 
-        path, distributed = os.path.basename(request["path"]), bool(request.get("distributed"))
+        path, distributed = os.path.basename(argument(request, "path", str)), bool(request.get("distributed"))
         runs, live = list(self._runs), request.get("live")
         if live is None:
             live = trains(runs)
         try:
-            notebook = notebook_from(request["notebook"])
+            notebook = notebook_from(argument(request, "notebook", dict))
             if live:
                 script = export_runs(runs, self._deleted, notebook, path, distributed, notebook_is_fresh=True)
             else:

@@ -25,6 +25,7 @@ from nbdl.diagnose.snapshot.recovering import Ancestry
 from nbdl.diagnose.trace import Trace
 from nbdl.diagnose.window import Window
 from nbdl.notebook.protocol import VERSION, Message
+from nbdl.notebook.requests import argument
 from nbdl.notebook.run import Run
 from nbdl.notebook.runs import Runs
 
@@ -106,16 +107,19 @@ class Feed(Follower):
                 updates = [run.everything() for run in self._runs.all]
                 return Message(version=VERSION, runs=[run.id for run in self._runs.all], updates=updates)
             if name not in ("details", "sample", "kernels"):
-                raise ValueError(f"the view asked for {name!r}, which this kernel's nbdl does not know")
+                raise ValueError(f"the view asked for {name!r:.80}, which this kernel's nbdl does not know")
             run = next((each for each in self._runs.all if each.id == args.get("run")), None)
             if run is None or run.snapshot is None or run.revision != args.get("revision"):
                 raise LookupError("that graph has been replaced by a newer one")
             snapshot, kept = run.snapshot, run.samples.kept
         if name == "details":
-            return snapshot.details(args["node"])
+            if not 0 <= (node := argument(args, "node", int)) < len(snapshot.graph["nodes"]):
+                raise LookupError("that graph has no such node")
+            return snapshot.details(node)
         if name == "kernels":
             return run.programs.kernels(snapshot.places)
-        return next((each.sample() for each in kept if each.step == args["step"]), None)
+        step = argument(args, "step", int)
+        return next((each.sample() for each in kept if each.step == step), None)
 
     def runs_through(self, module: object) -> set[int]:
         with self._lock:

@@ -15,6 +15,19 @@ COMMAND = "nbdl"
 Arguments = Mapping[str, Any]
 
 
+def asked(content: object) -> tuple[str, Arguments]:
+    """A request's name and arguments. The page may be of another version than the kernel."""
+    if not isinstance(content, dict) or not isinstance(content.get("name"), str):
+        raise ValueError("expected a request with a name")
+    return content["name"], argument(content, "args", dict) if "args" in content else {}
+
+
+def argument(arguments: Arguments, name: str, kind: type) -> Any:
+    if type(value := arguments.get(name)) is not kind:
+        raise ValueError(f"expected {kind.__name__} as the request's {name!r}, got {type(value).__name__}")
+    return value
+
+
 class Requests:
     """Handlers run beside the cell, on another thread. They return JSON, or raise to refuse."""
 
@@ -35,7 +48,7 @@ class Requests:
         seq = request.get("seq", 0)
         reply = {"type": "response", "command": COMMAND, "seq": seq, "request_seq": seq}
         try:
-            name, arguments = request["arguments"]["name"], request["arguments"].get("args", {})
+            name, arguments = asked(request.get("arguments"))
             handler = self._handlers.get(name)
             body = handler(arguments) if handler else self._otherwise(name, arguments)
         except Exception as failure:

@@ -20,6 +20,7 @@ from nbdl.nn import Module
 from nbdl.notebook import channel_of_shell
 from nbdl.notebook.feed import Feed
 from nbdl.notebook.protocol import Message
+from nbdl.notebook.requests import asked
 
 _STATIC = Path(__file__).parent / "static"
 
@@ -69,15 +70,15 @@ class Inspector(anywidget.AnyWidget):
         self.send({"problems": message})
 
     def _received(self, _widget: object, content: Any, _buffers: object) -> None:
+        if not isinstance(content, dict):  # It has no id to answer to.
+            return
         if content.get("name") == "everything":
             self._send_runs(self._feed.request("everything", {}))  # type: ignore[arg-type]
             if self._channel is not None:
                 self._send_problems(self._channel.problems.message())
             return
         try:
-            self.send(
-                {"id": content.get("id"), "answer": self._feed.request(content["name"], content["args"])}
-            )
+            self.send({"id": content.get("id"), "answer": self._feed.request(*asked(content))})
         except (LookupError, TypeError, ValueError) as refusal:
             self.send({"id": content.get("id"), "refusal": str(refusal)})
 

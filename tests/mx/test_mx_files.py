@@ -81,7 +81,7 @@ def changed(node, **parts):
     ("text", "cause"),
     [
         (changed(3)[:200], "truncated"),
-        ("[" * 100_000, "not JSON"),
+        ("[" * 100_000, "nested more than"),
         ("[]", "to be a dict"),
         (changed(3, inputs=[[3, 0, 0]]), "only 3 nodes come before"),
         (changed(3, inputs=[[0, 5, 0]]), "no such output"),

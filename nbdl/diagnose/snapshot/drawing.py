@@ -1,11 +1,12 @@
 """An outline as SVG and as Graphviz's DOT, with no browser.
 
 The SVG has one box on each row, in the order that they ran. A link that skips rows runs down a lane at the
-side, so nothing ever overlaps.
+side, so nothing overlaps until the lanes run out.
 """
 
 from __future__ import annotations
 
+import bisect
 import re
 import unicodedata
 from html import escape
@@ -14,13 +15,13 @@ from nbdl.diagnose.snapshot.outline import BROKEN, Box, Link, Outline, colour_at
 
 BOX, GAP, TITLE, INSET, LANE, MARGIN = 24, 18, 20, 9, 11, 12
 LONGEST_TEXT = 44
+MOST_LANES = 256
 INK, MUTED, RULE, ACCENT, TINT = "#212121", "#616161", "#a8a8a8", "#5b9fe0", "#e3eefa"
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def _short(text: str) -> str:
-    text = _NOT_XML.sub("\ufffd", text)
-    return text if len(text) <= LONGEST_TEXT else f"…{text[1 - LONGEST_TEXT :]}"
+    return _NOT_XML.sub("\ufffd", text if len(text) <= LONGEST_TEXT else f"…{text[1 - LONGEST_TEXT :]}")
 
 
 def _width(text: str, each: float) -> float:
@@ -96,7 +97,7 @@ def _rows(boxes: list[Box]) -> tuple[list[int], dict[int, tuple[int, int, int]]]
                 y += TITLE
         tops.append(y)
         y += BOX
-        following = boxes[i + 1].frames if i + 1 < len(boxes) else ()
+        following = set(boxes[i + 1].frames if i + 1 < len(boxes) else ())
         for frame in reversed(box.frames):
             if frame not in following:
                 y += INSET
@@ -107,12 +108,18 @@ def _rows(boxes: list[Box]) -> tuple[list[int], dict[int, tuple[int, int, int]]]
 
 def _lanes(links: list[Link], rows: dict[Box, int]) -> dict[Link, int]:
     """Short links take the inner lanes."""
-    taken: list[set[int]] = []
+    taken: list[list[tuple[int, int]]] = []
     lanes = {}
-    for link in sorted(links, key=lambda each: rows[each.end] - rows[each.start]):
-        passed = set(range(rows[link.start], rows[link.end]))
-        lane = lanes[link] = next((i for i, used in enumerate(taken) if not used & passed), len(taken))
-        taken[lane : lane + 1] = [passed.union(*taken[lane : lane + 1])]
+    for link in sorted(links, key=lambda each: abs(rows[each.end] - rows[each.start])):
+        top, bottom = sorted((rows[link.start], rows[link.end]))
+        for lane in range(MOST_LANES):
+            if lane == len(taken):
+                taken.append([])
+            below = bisect.bisect_left(taken[lane], (bottom, 0))
+            if not below or taken[lane][below - 1][1] <= top:
+                taken[lane].insert(below, (top, bottom))
+                break
+        lanes[link] = lane
     return lanes
 
 

@@ -12,6 +12,7 @@ RAMP = ((72, 40, 140), (50, 100, 168), (28, 150, 144), (104, 186, 76), (204, 186
 """As in the view's light theme. It grows lighter all the way, so it needs no colour vision."""
 IDLE, BROKEN, CUT = "#8d8d8d", "#d32f2f", "#c25e00"
 MOST_DECADES = 12
+_NUMBERED = re.compile(r"(.*?)(?<!\d)(\d++)(?:-(\d++))?(\D*+)")
 
 
 @dataclass(eq=False)
@@ -47,6 +48,7 @@ class Outline:
         self.decades = _decades(self._sizes)
         self.boxes: list[Box] = []
         """In the order that they ran."""
+        self._paths: dict[int | None, tuple[int, ...]] = {None: ()}
         self._covers = self._closed_groups()
         self._pairs: dict[tuple[Box, Box], tuple[int, int]] = {}
         self._collect()
@@ -57,13 +59,20 @@ class Outline:
         return self._local(group["name"], group["parent"])
 
     def _frames(self, group: int | None) -> tuple[int, ...]:
-        return () if group is None else (*self._frames(self.graph["groups"][group]["parent"]), group)
+        unknown = []
+        while group is not None and group not in self._paths:
+            unknown.append(group)
+            group = self.graph["groups"][group]["parent"]
+        path = self._paths[group]
+        for each in reversed(unknown):
+            path = self._paths[each] = (*path, each)
+        return path
 
     def _local(self, name: str, frame: int | None) -> str:
         """A name without the part that a frame around it already shows."""
         for group in reversed(self._frames(frame)):
             prefix = self.graph["groups"][group]["name"]
-            if name.startswith((f"{prefix}.", f"{prefix}[")):
+            if name.startswith(prefix) and name.startswith((".", "["), len(prefix)):
                 return name[len(prefix) :].removeprefix(".")
         return name
 
@@ -170,7 +179,7 @@ def _range(first: str, last: str) -> str:
     """ "blocks[1]" and "blocks[11]" give "blocks[1-11]"."""
     if first == last:
         return first
-    start, end = (re.fullmatch(r"(.*?)(\d+)(?:-(\d+))?(\D*)", name) for name in (first, last))
+    start, end = (_NUMBERED.fullmatch(name) for name in (first, last))
     if start and end and (start[1], start[4]) == (end[1], end[4]):
         return f"{'turns ' if start[1] == 'turn ' else start[1]}{start[2]}-{end[3] or end[2]}{start[4]}"
     return f"{first} … {last}"

@@ -12,8 +12,10 @@ from nbdl.base.fronts import ForeignArray, ForeignLayer
 from nbdl.core import Tensor
 from nbdl.diagnose.snapshot import capture, drawing
 from nbdl.diagnose.snapshot.outline import Outline
-from nbdl.diagnose.snapshot.stored import Stored, checked, store
+from nbdl.diagnose.snapshot.stored import JSON_DEPTH, Stored, checked, store
 from nbdl.diagnose.snapshot.taking import Snapshot
+from nbdl.formats import documents
+from nbdl.formats.files import Unreadable
 from nbdl.nn import Module
 
 MIME_TYPE = "application/vnd.nbdl.graph+json"
@@ -38,11 +40,11 @@ class Graph:
                 "pass path.read_text()",
             )
         try:
-            document = json.loads(text, parse_constant=str)
-        except (ValueError, RecursionError) as failure:
+            document = documents.parse(text, JSON_DEPTH, constant=str)
+        except Unreadable as failure:
             raise error(
                 ValueError,
-                f"this graph is damaged, or is not JSON: {failure}",
+                f"this graph is damaged, or is not JSON: {getattr(failure, 'reason', failure)}",
                 "pass the whole text of the file, not its name",
             ) from None
         return cls(checked(document))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 import typing
 from collections.abc import Iterator
@@ -11,13 +12,15 @@ from typing import Any, Literal, TypedDict
 from nbdl.base.errors import error
 from nbdl.diagnose.graph import Details, Graph, Sample, Trail
 from nbdl.diagnose.snapshot.taking import Snapshot
+from nbdl.formats.limits import MOST_DEPTH
 
 FORMAT = "nbdl-graph"
 VERSION = 1
 
 MOST_DETAILED = 1000
 """Nodes. Of a larger graph, only the first and last half of these have their statistics stored."""
-DEEPEST = 200
+JSON_DEPTH = 16
+"""The format's own is 6."""
 
 
 class Stored(TypedDict):
@@ -32,6 +35,8 @@ class Stored(TypedDict):
 
 
 def store(snapshot: Snapshot, title: str) -> Stored:
+    if max(_depths(snapshot.graph), default=0) > MOST_DEPTH:
+        raise error(ValueError, f"graph: these calls are nested more than the limit of {MOST_DEPTH} deep")
     count = len(snapshot.graph["nodes"])
     details = [
         snapshot.details(i) if min(i, count - 1 - i) < MOST_DETAILED // 2 else None for i in range(count)
@@ -58,11 +63,11 @@ def checked(document: Any) -> Stored:
     if (version := document.get("version")) != VERSION:
         raise error(
             ValueError,
-            f"this graph has version {version!r} of the format, and this nbdl reads version {VERSION}",
+            f"this graph has version {version!r:.20} of the format, and this nbdl reads version {VERSION}",
             "upgrade nbdl",
         )
-    wrong = _misfit(document, Stored)
     stored = typing.cast(Stored, document)
+    wrong = _misfit(document, Stored)
     if wrong is not None or (wrong := next(_dangling(stored), None)) is not None:
         raise error(
             ValueError, f"this graph is damaged: {wrong.lstrip('.')} is missing or wrong", "save it again"
@@ -79,7 +84,9 @@ def _misfit(value: Any, kind: Any) -> str | None:
     """The path of what does not have its declared type, or None."""
     if kind in (str, bool, float, int, type(None)):
         fits = type(value) is kind or (kind is float and type(value) is int)
-        return None if fits and (kind is not int or value >= 0) else ""
+        if fits and kind in (int, float):  # JSON's numbers have no bounds, and 1e999 arrives as infinity.
+            fits = 0 <= value < 2**63 if kind is int else abs(value) <= sys.float_info.max
+        return None if fits else ""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Literal:
         return None if value in arguments else ""
@@ -100,8 +107,15 @@ def _misfit(value: Any, kind: Any) -> str | None:
     return None
 
 
+def _depths(graph: Graph) -> list[int]:
+    depths: list[int] = []
+    for group in graph["groups"]:
+        depths.append(1 if group["parent"] is None else depths[group["parent"]] + 1)
+    return depths
+
+
 def _dangling(stored: Stored) -> Iterator[str]:
-    """The paths of the numbers that refer to nothing, and of the lists that have the wrong length."""
+    """The paths of the numbers that refer to nothing or cannot be, and of lists of the wrong length."""
     graph, sample, trail = stored["graph"], stored["sample"], stored["trail"]
     nodes, groups, sources = len(graph["nodes"]), len(graph["groups"]), len(graph["sources"])
 
@@ -114,12 +128,11 @@ def _dangling(stored: Stored) -> Iterator[str]:
         yield from beyond(f"graph.nodes[{i}].inputs", i, *node["inputs"])
         yield from beyond(f"graph.nodes[{i}].group", groups, node["group"])
         yield from beyond(f"graph.nodes[{i}].source", sources, node["source"])
-    depths: list[int] = []
     for i, group in enumerate(graph["groups"]):
         yield from beyond(f"graph.groups[{i}].parent", i, group["parent"])
         yield from beyond(f"graph.groups[{i}].source", sources, group["source"], group["called"])
-        depths.append(0 if group["parent"] is None else depths[group["parent"]] + 1)
-        yield from beyond(f"graph.groups[{i}].parent", DEEPEST, depths[i])
+    for i, depth in enumerate(_depths(graph)):
+        yield from beyond(f"graph.groups[{i}].parent", MOST_DEPTH + 1, depth)
     for i, layer in enumerate(graph["layers"]):
         yield from beyond(f"graph.layers[{i}].parameters", nodes, *layer["parameters"] or [nodes])
     yield from beyond("graph.root", nodes, graph["root"])
@@ -129,3 +142,5 @@ def _dangling(stored: Stored) -> Iterator[str]:
         lengths = len(sample["nodes"]), len(sample["layers"]), len(sample["ratios"])
         if lengths != (nodes, len(graph["layers"]), len(graph["layers"])):
             yield "sample"
+        if any(isinstance(norm, int | float) and norm < 0 for norm in sample["nodes"]):
+            yield "sample.nodes"

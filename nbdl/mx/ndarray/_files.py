@@ -13,7 +13,8 @@ import numpy as np
 
 from nbdl import core
 from nbdl.base.errors import error
-from nbdl.formats.files import Unreadable, fill, remaining, replacing, truncated
+from nbdl.formats.files import AGAIN, Unreadable, fill, remaining, replacing, truncated
+from nbdl.formats.limits import MOST_MX_DIMENSIONS
 from nbdl.mx._modes import modes
 from nbdl.mx.base import TYPE_FLAGS, MXNetError
 from nbdl.mx.context import cpu
@@ -23,8 +24,6 @@ from nbdl.mx.ndarray.ndarray import NDArray
 _LIST = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 """Version 2 added the storage type, and in 3 an array may have no dimensions. Before 1 there was no mark."""
-_MOST_DIMENSIONS = 32
-_AGAIN = "copy, download or save it again"
 
 
 def _unpack(file: IO[bytes], layout: str) -> tuple[Any, ...]:
@@ -39,9 +38,14 @@ def _claimed(file: IO[bytes], count: int, size: int, what: str) -> int:
     left = remaining(file)
     if count * size > left:
         raise Unreadable(
-            f"it is truncated or damaged: it claims {count} {what}, with {left} bytes left", _AGAIN
+            f"it is truncated or damaged: it claims {count} {what}, with {left} bytes left", AGAIN
         )
     return count
+
+
+def _is_possible(shape: tuple[int, ...]) -> bool:
+    small = len(shape) <= MOST_MX_DIMENSIONS and math.prod(size or 1 for size in shape) < 2**56
+    return small and min(shape, default=0) >= 0
 
 
 def _read_array(file: IO[bytes]) -> np.ndarray:
@@ -50,16 +54,20 @@ def _read_array(file: IO[bytes]) -> np.ndarray:
         raise Unreadable("it holds a sparse array, and nbdl leaves out sparse storage", "save it as dense")
     marked = mark in (_V1, _V2, _V3)
     rank = _unpack(file, "<I")[0] if marked else mark
-    if rank > _MOST_DIMENSIONS:
-        raise Unreadable(f"it is damaged: an array claims {rank} dimensions", _AGAIN)
+    if _V3 < mark < _V3 + 16:
+        raise Unreadable(
+            f"a newer MXNet wrote it, with arrays of version {mark - _V1 + 1}; nbdl reads up to 3"
+        )
+    if rank > MOST_MX_DIMENSIONS:
+        raise Unreadable(f"it is damaged: an array claims {rank} dimensions", AGAIN)
     shape = _unpack(file, f"<{rank}{'q' if marked else 'I'}")
     if not shape and mark != _V3:
         raise Unreadable("it holds an array that was never given values")
     *_, flag = _unpack(file, "<iii")
     if not 0 <= flag < len(TYPE_FLAGS):
-        raise Unreadable(f"an array has the unknown dtype number {flag}", _AGAIN)
-    if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) >= 2**56:
-        raise Unreadable(f"it is damaged: an array claims the shape {shape}", _AGAIN)
+        raise Unreadable(f"an array has the unknown dtype number {flag}", AGAIN)
+    if not _is_possible(shape):
+        raise Unreadable(f"it is damaged: an array claims the shape {shape}", AGAIN)
     dtype = np.dtype(TYPE_FLAGS[flag])
     _claimed(file, math.prod(shape), dtype.itemsize, f"elements for an array of shape {shape}")
     memory = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
@@ -71,7 +79,7 @@ def _read_name(file: IO[bytes]) -> str:
     try:
         return file.read(_claimed(file, _unpack(file, "<Q")[0], 1, "bytes for a name")).decode()
     except UnicodeDecodeError:
-        raise Unreadable("it is damaged: an array's name is not UTF-8", _AGAIN) from None
+        raise Unreadable("it is damaged: an array's name is not UTF-8", AGAIN) from None
 
 
 def _read(file: IO[bytes], label: str) -> Any:
@@ -84,10 +92,12 @@ def _read(file: IO[bytes], label: str) -> Any:
         arrays = [_read_array(file) for _ in range(_claimed(file, count, 16, "arrays"))]
         (named,) = _unpack(file, "<Q")
         if named not in (0, count):
-            raise Unreadable(f"it is damaged: it has {count} arrays and claims {named} names", _AGAIN)
+            raise Unreadable(f"it is damaged: it has {count} arrays and claims {named} names", AGAIN)
         names = [_read_name(file) for _ in range(named)]
         if len(set(names)) < len(names):
-            raise Unreadable("it is damaged: two arrays have one name", _AGAIN)
+            raise Unreadable("it is damaged: two arrays have one name", AGAIN)
+        if file.read(4096).strip(b"\0"):  # Zeros may be padding.
+            raise Unreadable("it is damaged: it goes on after its last array and name", AGAIN)
     except Unreadable as problem:
         raise error(MXNetError, f"cannot load {label}: {problem}", problem.fix) from None
     loaded = [holding(modes.array_class or NDArray, core.tensor(each), cpu()) for each in arrays]
@@ -122,6 +132,9 @@ def save(fname: str | os.PathLike[str], data: Any) -> None:
             raise error(
                 TypeError, f"save takes NDArrays, with strings as any names, got {type(each).__name__}"
             )
+    for array in arrays:
+        if not _is_possible(array.shape):
+            raise error(MXNetError, f"save: MXNet's files cannot hold an array of shape {array.shape}")
     with replacing(fname) as draft, draft.open("wb") as file:
         file.write(struct.pack("<QQQ", _LIST, 0, len(arrays)))
         for array in arrays:

@@ -121,7 +121,7 @@ class NDArray(Array):
         return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self._ctx}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._results, self.asnumpy(), self._ctx)
+        return _restored, (self._results, self.asnumpy(), self._ctx, _PICKLE_VERSION)
 
     # ---- parts and copies
 
@@ -229,7 +229,15 @@ class NDArray(Array):
 NDArray._results = NDArray
 
 
-def _restored(kind: Any, values: np.ndarray, ctx: Context) -> Any:
+_PICKLE_VERSION = 1
+
+
+def _restored(kind: Any, values: np.ndarray, ctx: Context, version: int = 1) -> Any:
+    """Stored pickles name this function, so it keeps its name and place."""
+    if version > _PICKLE_VERSION:
+        raise error(
+            ValueError, f"this array was pickled in format {version}, by a newer nbdl", "upgrade nbdl"
+        )
     return holding(kind, placed(core.tensor(values), ctx), ctx)
 
 

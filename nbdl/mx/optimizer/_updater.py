@@ -68,21 +68,31 @@ class Updater:
             if file.read(1) == b"\x80":
                 raise left_out("MXNet's own .states files, which are pickles", "load the parameters alone")
         saved, own, optimizer = nd.load(fname), self._arrays(weights), self.optimizer
-        if not isinstance(saved, dict) or _VERSION not in saved or saved.pop(_VERSION) != STATES_VERSION:
-            raise error(
-                MXNetError,
-                f"{os.fspath(fname)!r} is not a file of optimizer states, version {STATES_VERSION}",
-            )
+        label = repr(os.fspath(fname))
+        version = _count(saved.pop(_VERSION, None)) if isinstance(saved, dict) else None
+        if version is not None and version > STATES_VERSION:
+            message = f"a newer nbdl wrote {label} in format {version}, and this one reads {STATES_VERSION}"
+            raise error(MXNetError, message, "upgrade nbdl")
+        if version != STATES_VERSION:
+            raise error(MXNetError, f"{label} is not a file of optimizer states, version {STATES_VERSION}")
         shapes = {key: array.shape for key, array in own.items()}
         shapes |= dict.fromkeys(["m_schedule", *(f"{_COUNT}{index}" for index in weights)], (1,))
         if {key: array.shape for key, array in saved.items()} != shapes:
-            raise error(MXNetError, f"{os.fspath(fname)!r} holds the states of another optimizer or network")
+            raise error(MXNetError, f"{label} holds the states of another optimizer or network")
+        counts: dict[Any, Any] = {index: _count(saved[f"{_COUNT}{index}"]) for index in weights}
+        if None in counts.values() or not 0 <= float(saved["m_schedule"]) <= 1:
+            raise error(MXNetError, f"{label} is damaged: it has a count of updates that cannot be")
         for key, array in own.items():
             array[:] = saved[key]
-        optimizer._index_update_count = {index: int(saved[f"{_COUNT}{index}"]) for index in weights}
+        optimizer._index_update_count = counts
         optimizer.num_update = max(optimizer._index_update_count.values(), default=0)
         if hasattr(optimizer, "m_schedule"):
             optimizer.m_schedule = float(saved["m_schedule"])
+
+
+def _count(array: Any) -> int | None:
+    number = float(array) if array is not None and array.shape == (1,) else -1.0
+    return int(number) if number.is_integer() and 0 <= number < 2**53 else None
 
 
 def _flat(state: Any) -> Iterator[Any]:

@@ -19,6 +19,7 @@ from nbdl.base.errors import error
 from nbdl.core import Tensor
 from nbdl.core.tensors import over
 from nbdl.core.values import Form, Value, layout_of
+from nbdl.formats.limits import MOST_SYMBOL_ELEMENTS
 from nbdl.mx._modes import Mode
 from nbdl.mx._ops.attributes import Shape, read_shape
 from nbdl.mx.base import TYPE_FLAGS, MXNetError
@@ -26,9 +27,6 @@ from nbdl.mx.ndarray._calls import translated
 from nbdl.mx.operator import CUSTOM, Instance
 from nbdl.mx.symbol._graph import Entry, Node
 from nbdl.ops.spec import FLOAT32, dense
-
-MOST_ELEMENTS = 2**38
-"""A terabyte of float32."""
 
 
 class _Promising:
@@ -90,7 +88,7 @@ class _Solver:
         self.waiting = [node for node in nodes if node.op is not None and (node, 0) not in self.shapes]
 
     def _learn(self, entry: Entry, shape: Shape) -> None:
-        if math.prod(shape) > MOST_ELEMENTS or min(shape, default=0) < 0:
+        if math.prod(shape) > MOST_SYMBOL_ELEMENTS or min(shape, default=0) < 0:
             name = entry[0].output_name(entry[1])
             raise error(MXNetError, f"{name} would have shape {shape}, which no array can have")
         self.shapes.setdefault(entry, shape)

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 from nbdl.base.errors import error
-from nbdl.formats.files import Unreadable
+from nbdl.formats import documents
+from nbdl.formats.files import DAMAGE, Unreadable, damaged
+from nbdl.formats.limits import MOST_SYMBOL_ELEMENTS, MOST_SYMBOL_OUTPUTS, MOST_SYMBOL_SIZE
 from nbdl.mx._ops import OPERATORS
 from nbdl.mx._ops.attributes import read_shape
 from nbdl.mx.attribute import stored_as
 from nbdl.mx.base import TYPE_FLAGS, MXNetError
 from nbdl.mx.symbol._graph import Entry, Node, in_order
-from nbdl.mx.symbol._inference import MOST_ELEMENTS
 
 VERSION = 10901
+_NEWER = 20000
+"""MXNet 2 gave other meanings to shapes, and to operators of the same names."""
+_DEPTH = 32
 _POSITIONS = ("begin", "end", "scalar", "value", "low", "high", "a_min", "a_max", "start", "stop", "indices")
 """Attributes that are no sizes, and may be as large as they like."""
 _FLAGS = {str(flag) for flag in range(-1, len(TYPE_FLAGS))}
@@ -47,7 +52,13 @@ def dumps(entries: Sequence[Entry]) -> str:
         "heads": [[places[node], i, 0] for node, i in entries],
         "attrs": {"mxnet_version": ["int", VERSION]},
     }
-    return json.dumps(document, indent=2)
+    text = json.dumps(document, indent=2)
+    try:
+        documents.check_size(len(text))
+        _heads(document)
+    except Unreadable as problem:
+        raise error(MXNetError, f"this symbol's JSON could not be loaded again: {problem}") from None
+    return text
 
 
 def _expect(value: Any, kind: type, what: str) -> Any:
@@ -70,7 +81,8 @@ def _entry(given: Any, nodes: Sequence[Node], what: str) -> Entry:
 def _check_sizes(name: str, settings: dict[str, Any]) -> None:
     for key, value in settings.items():
         sizes = [abs(n or 1) for n in (value if isinstance(value, tuple) else [value]) if isinstance(n, int)]
-        if key not in _POSITIONS and (max(sizes, default=0) >= 2**31 or math.prod(sizes) > MOST_ELEMENTS):
+        large = max(sizes, default=0) > MOST_SYMBOL_SIZE or math.prod(sizes) > MOST_SYMBOL_ELEMENTS
+        if large and key not in _POSITIONS:
             raise Unreadable(f"node {name!r} claims the absurd size {key}={str(value)[:80]}")
 
 
@@ -116,6 +128,8 @@ def _node(given: Any, nodes: Sequence[Node]) -> Node:
         node = Node(op, name, attrs, inputs, settings)
     except MXNetError as failure:
         raise Unreadable(f"node {name!r}: {vars(failure)['summary']}", vars(failure).get("fix", "")) from None
+    except DAMAGE as failure:
+        raise Unreadable(f"node {name!r}: {damaged(failure)}") from None
     if node.aux and len(inputs) == len(node.roles) - len(node.aux):  # as in files from before 0.9
         node.inputs += map(node.variable_for, node.aux)
     if len(node.inputs) != len(node.roles) if node.roles or not op.variadic else not inputs:
@@ -125,20 +139,42 @@ def _node(given: Any, nodes: Sequence[Node]) -> Node:
     return node
 
 
-def loads(text: str | bytes, label: str) -> list[Entry]:
-    try:
-        try:
-            document = _expect(json.loads(text), dict, "the whole")
-        except (ValueError, RecursionError) as failure:
+def _heads(document: Any) -> list[Entry]:
+    match _expect(document, dict, "the whole").get("attrs"):
+        case {"mxnet_version": [_, int(version)]} if version >= _NEWER:
             raise Unreadable(
-                f"it is truncated, or is not JSON: {failure}", "copy or export it again"
-            ) from None
-        nodes: list[Node] = []
-        for given in _expect(document.get("nodes"), list, '"nodes"'):
-            nodes.append(_node(given, nodes))
-        heads = [_entry(each, nodes, "a head") for each in _expect(document.get("heads"), list, '"heads"')]
-        if not heads:
-            raise Unreadable("it has no heads")
-        return heads
+                f"a newer MXNet wrote it, version {version // 10000}, and nbdl reads those of 1.x"
+            )
+    nodes: list[Node] = []
+    outputs = 0
+    for given in _expect(document.get("nodes"), list, '"nodes"'):
+        nodes.append(_node(given, nodes))
+        if (outputs := outputs + len(nodes[-1].outputs)) > MOST_SYMBOL_OUTPUTS:
+            raise Unreadable(f"its nodes have more than the limit of {MOST_SYMBOL_OUTPUTS:,} outputs")
+    heads = [_entry(each, nodes, "a head") for each in _expect(document.get("heads"), list, '"heads"')]
+    if not heads:
+        raise Unreadable("it has no heads")
+    return heads
+
+
+def _refusal(label: str, problem: Unreadable) -> Exception:
+    return error(MXNetError, f"cannot load {label}: {problem}", problem.fix)
+
+
+def loads(text: str | bytes) -> list[Entry]:
+    if not isinstance(text, str | bytes):
+        raise error(TypeError, f"load_json: expected JSON text, got {type(text).__name__}")
+    try:
+        return _heads(documents.parse(text, _DEPTH))
     except Unreadable as problem:
-        raise error(MXNetError, f"cannot load {label}: {problem}", problem.fix) from None
+        raise _refusal("the symbol", problem) from None
+
+
+def load(path: str | os.PathLike[str]) -> list[Entry]:
+    label = repr(os.fspath(path))
+    try:
+        return _heads(documents.parse(documents.read(path), _DEPTH))
+    except OSError as failure:
+        raise _refusal(label, Unreadable(str(failure.strerror))) from None
+    except Unreadable as problem:
+        raise _refusal(label, problem) from None

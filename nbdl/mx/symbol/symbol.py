@@ -332,15 +332,11 @@ def Group(symbols: Sequence[Symbol]) -> Symbol:
 
 
 def load_json(json_str: str) -> Symbol:
-    return Symbol(_json.loads(json_str, "the symbol"))
+    return Symbol(_json.loads(json_str))
 
 
 def load(fname: str | os.PathLike[str]) -> Symbol:
-    try:
-        with open(os.fspath(fname), "rb") as file:
-            return Symbol(_json.loads(file.read(), repr(os.fspath(fname))))
-    except OSError as failure:
-        raise error(MXNetError, f"cannot load {os.fspath(fname)!r}: {failure.strerror}") from None
+    return Symbol(_json.load(fname))
 
 
 _fluent.add_operators(Symbol, binary)
