@@ -11,7 +11,7 @@ import { icon } from './panel';
 import { html } from './view/dom';
 import { Problem } from './view/problems';
 import { Runs } from './view/runs';
-import { load } from './view/stored';
+import { checkRecord, load } from './view/stored';
 
 const FORMAT = 'nbdl-record';
 const GRAPH_FORMAT = 'nbdl-graph';
@@ -90,6 +90,11 @@ export class RecordView extends Pane {
       return this._refuse(
         `This record has version ${version}, and this nbdl reads ${VERSION}. Upgrade nbdl.`
       );
+    }
+    try {
+      checkRecord(record);
+    } catch (error) {
+      return this._refuse(`This record cannot be shown. ${(error as Error).message}`);
     }
     try {
       this._show(record);

@@ -1,10 +1,12 @@
 /** A graph as a document of its own. `nbdl/diagnose/snapshot/stored.py` writes and checks the same format. */
 
-import { Details, encode, Graph, Trail, WireSample } from './protocol';
+import { Details, encode, Graph, Message, Trail, VERSION, WireSample } from './protocol';
 import { Run, Runs } from './runs';
 
 const FORMAT = 'nbdl-graph';
 const FORMAT_VERSION = 1;
+/** As in `nbdl/formats/limits.py`. */
+const MOST_DEPTH = 1000;
 
 export interface Stored {
   format: string;
@@ -63,7 +65,7 @@ const flag = when(value => typeof value === 'boolean');
 const below = (limit: number) =>
   when(value => Number.isInteger(value) && (value as number) >= 0 && (value as number) < limit);
 const count = below(Infinity);
-const oneOf = (...words: string[]) => when(value => words.includes(value as string));
+const oneOf = (...choices: unknown[]) => when(value => choices.includes(value));
 const maybe =
   (rule: Rule): Rule =>
   (value, at) =>
@@ -71,6 +73,11 @@ const maybe =
 const number = maybe(
   when(value => typeof value === 'number' || ['NaN', 'Infinity', '-Infinity'].includes(value as string))
 );
+
+const optional =
+  (rule: Rule): Rule =>
+  (value, at) =>
+    value === undefined ? null : rule(value, at);
 
 function list(rule: Rule, fits: (length: number) => boolean = () => true): Rule {
   return value => {
@@ -98,8 +105,23 @@ function record(rules: Record<string, Rule>): Rule {
   };
 }
 
-function check(stored: Partial<Stored>): void {
-  const { nodes, groups, layers, sources } = stored.graph ?? {};
+const PLACE = {
+  label: text,
+  text,
+  cell: maybe(text),
+  line: count,
+  columns: maybe(list(count, length => length === 2)),
+  file: maybe(text)
+};
+
+/** The rules for a graph, and for what refers to its parts. */
+function rulesOf(given: Graph | undefined) {
+  const { nodes, groups, layers, sources } = given ?? {};
+  const depths: number[] = [];
+  const parent: Rule = (value, at) => {
+    depths[at] = value === null ? 1 : depths[value as number] + 1;
+    return maybe(below(at))(value, at) ?? (depths[at] > MOST_DEPTH ? '' : null);
+  };
   const [node, group, source] = [nodes, groups, sources].map(each => below(each?.length ?? 0));
   const sizes = (of?: unknown[]) => list(number, length => length === of?.length);
   const statistics = maybe(
@@ -136,7 +158,7 @@ function check(stored: Partial<Stored>): void {
         name: text,
         kind: text,
         settings: text,
-        parent: maybe((value, at) => below(at)(value, at)),
+        parent,
         source: maybe(source),
         called: maybe(source),
         series: maybe(count),
@@ -146,27 +168,66 @@ function check(stored: Partial<Stored>): void {
     layers: list(
       record({ name: text, kind: text, size: count, parameters: list(node, length => length > 0) })
     ),
-    sources: list(
-      record({
-        label: text,
-        text,
-        cell: maybe(text),
-        line: count,
-        columns: maybe(list(count, length => length === 2)),
-        file: maybe(text)
-      })
-    ),
+    sources: list(record(PLACE)),
     root: maybe(node),
     failure: maybe(record({ node, message: text }))
   });
-  const wrong = record({
-    title: text,
+  const mark = record({ node: optional(node), group: optional(group), was: maybe(text) });
+  return {
     graph,
     sample: maybe(record({ step: count, layers: sizes(layers), ratios: sizes(layers), nodes: sizes(nodes) })),
     details: list(maybe(record({ step: count, value: statistics, gradient: statistics }))),
-    trail: maybe(record({ step: count, path: list(node, length => length > 0), what: text, backward: flag }))
-  })(stored, 0);
+    trail: maybe(record({ step: count, path: list(node, length => length > 0), what: text, backward: flag })),
+    changes: maybe(record({ marks: list(mark), removed: list(text) }))
+  };
+}
+
+function expect(value: unknown, rule: Rule): void {
+  const wrong = rule(value, 0);
   if (wrong !== null) {
     throw new Error(`It is damaged: ${wrong.slice(1)} is missing or wrong.`);
   }
+}
+
+function check(stored: Partial<Stored>): void {
+  const { graph, sample, details, trail } = rulesOf(stored.graph);
+  expect(stored, record({ title: text, graph, sample, details, trail }));
+}
+
+const update: Rule = (value, at) => {
+  const given = value as Message['updates'][number] | null;
+  const { graph, details, trail, changes } = rulesOf(given?.graph);
+  // A sample may be from before the graph last changed, so its length is free.
+  const sizes = list(number);
+  return record({
+    id: count,
+    title: text,
+    source: maybe(record(PLACE)),
+    passes: count,
+    rate: number,
+    losses: record({ count, last: number, stride: count, start: count, buckets: list(list(number)) }),
+    graph: optional(graph),
+    changes: optional(changes),
+    steps: list(count),
+    samples: list(record({ step: count, layers: sizes, ratios: sizes, nodes: optional(sizes) })),
+    details: optional(details),
+    trail
+  })(value, at);
+};
+
+/** Throws as `load` does, for what `nbdl run --record` wrote. */
+export function checkRecord(recorded: unknown): void {
+  const problem = record({
+    kind: text,
+    message: text,
+    fix: text,
+    evidence: list(text),
+    sites: list(record({ ...PLACE, role: text })),
+    path: list(record(PLACE))
+  });
+  const view = record({ version: oneOf(VERSION), runs: list(count), updates: list(update) });
+  expect(
+    recorded,
+    record({ command: text, folder: text, state: text, written: text, view, problems: list(problem) })
+  );
 }
