@@ -19,7 +19,8 @@ Made = TypeVar("Made")
 def _quotas(root: Path) -> Iterator[float]:
     """The cores' worth of time that each control group above this process allows, in either version."""
     try:
-        groups = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
+        listed = os.fsdecode((root / "proc/self/cgroup").read_bytes())
+        groups = [line.split(":", 2) for line in listed.splitlines()]
     except (OSError, ValueError):
         groups = []
     for *_, controllers, path in [each for each in groups if len(each) == 3] or [["", "/"], ["cpu", "/"]]:
@@ -31,7 +32,7 @@ def _quotas(root: Path) -> Iterator[float]:
         for folder in group, *group.parents:
             at = root / "sys/fs/cgroup" / controllers / folder
             try:
-                quota, period = map(int, " ".join((at / name).read_text() for name in names).split())
+                quota, period = map(int, b" ".join((at / name).read_bytes() for name in names).split())
             except (OSError, ValueError):  # no limit is spelled "max"
                 continue
             if quota > 0 and period > 0:  # or -1

@@ -175,6 +175,7 @@ if __name__ == "__main__":
         nbdl.manual_seed(0)
         with warnings.catch_warnings():
             warnings.simplefilter("error", nbdl.FallbackWarning)
-            warnings.filterwarnings("error", category=DeprecationWarning, module="nbdl")
+            for category in DeprecationWarning, EncodingWarning:
+                warnings.filterwarnings("error", category=category, module="nbdl")
             CHECKS[name](options.thorough)
         print(name, "passed", flush=True)

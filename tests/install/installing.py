@@ -121,8 +121,8 @@ class Installation:
         return dict(zip(["Python", *names], found, strict=True))
 
     def check(self, *arguments):
-        # Left to itself, Python would take the C locale for UTF-8.
-        variables = {"PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"} if self._awkward else {}
+        # Python takes the C locale for UTF-8. For paths it must, or it could load no extension from this one.
+        variables = {"PYTHONIOENCODING": "ascii", "PYTHONWARNDEFAULTENCODING": "1"} if self._awkward else {}
         assert re.search(r"Native code +LLVM", self._run(self._programs / "nbdl", "info", **variables))
         self._run(self._programs / "python", self._tree / "tests/install/checks.py", *arguments, **variables)
 
