@@ -203,7 +203,8 @@ class Run:
             if (start := rest["epoch_start"]) is not None:
                 loop.state_at_round = start
                 with unrecorded():
-                    self._state.restore(start["state"], start, "Run: the epoch's start", START_AGAIN)
+                    label = f"Run: the epoch's start in {self._folder and self._folder.checkpoint}"
+                    self._state.restore(start["state"], start, label, START_AGAIN)
                     memoir.read(start["recorders"])
             randomness.restore(loop.random_at_round)
             return iterator, next(iterator, END)

@@ -253,6 +253,7 @@ def test_a_stored_record_opens_and_is_followed(shared_lab):
         (json.dumps({**record, "version": 2}), "has version 2"),
         (json.dumps(record)[:500], "not a whole record"),
         (json.dumps({**record, "problems": [{"id": 1}]}), "damaged"),
+        (json.dumps(record).replace('"dtype"', '"d"', 1), "view.updates[0].graph.nodes[0].dtype is missing"),
         (json.dumps({**record, "command": "<b>x</b>.py"}), "<b>x</b>.py"),
     ]:
         path.write_text(content)
