@@ -16,6 +16,7 @@ import importlib.util, multiprocessing, pickle, sys, warnings
 import torch, torch.nn.functional as F, torch.utils.data.dataloader, torch.autograd.gradcheck
 import torch.backends.cudnn as cudnn, torch.nn.parallel, torch.onnx, torch.distributed as dist
 import torchvision.transforms as transforms, torchvision
+from torchvision.io import read_image, read_video
 from torch import nn, optim, Tensor, multiprocessing as mp
 from torch.nn.modules.linear import Linear
 from torch.nn.parallel import DistributedDataParallel as DDP
@@ -42,7 +43,7 @@ def in_a_child():
 
 if __name__ == "__main__":
     assert sys.argv[1:] == ["--hybrid", "--", "-h"], sys.argv
-    assert nn is nbdl.nn and F is nn.functional
+    assert nn is nbdl.nn and F is nn.functional and read_image is nbdl.vision.io.read_image
     assert transforms is nbdl.vision.transforms is torchvision.transforms
     assert nn.__name__ == nn.__spec__.name == "nbdl.nn" and importlib.util.find_spec("torch")
     assert (Linear, AdamW, Tensor) == (nn.Linear, optim.AdamW, nbdl.Tensor)

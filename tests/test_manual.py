@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEED_A_KERNEL = ("jupyterlab.md",)
 VISION = [f"vision.{name}" for name in ("datasets", "models", "transforms", "transforms.functional", "utils")]
+VISION += [f"vision.{name}" for name in ("io", "tv_tensors", "transforms.v2", "transforms.v2.functional")]
 
 
 def examples(page):

@@ -56,6 +56,10 @@ def _root(name: str) -> ModuleType:
 
 def _same(name: str) -> ModuleType:
     module = importlib.import_module(_ours(name))
+    if name in ABSENT:  # The rest of it can still be imported.
+        whole = absent(name)
+        vars(whole).update({each: getattr(module, each) for each in module.__all__})
+        return whole
     explain_missing(module)
     return module
 

@@ -26,6 +26,7 @@ allowed: list[Any] = []
 
 _CONTAINERS = (list, dict, set, collections.OrderedDict, collections.Counter, collections.defaultdict)
 _DATA = (*_CONTAINERS, int, float, bool, str, tuple, argparse.Namespace, types.SimpleNamespace)
+_TRANSFORMS = "nbdl.vision.transforms"
 _BASES = (nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, core.Tensor)
 _MODULE_TABLES = (*MEMBER_TABLES, *HOOK_TABLES, "_hook_options", "_non_persistent_buffers_set")
 _MOST_DOTS = 64
@@ -34,6 +35,8 @@ _MOST_DOTS = 64
 def name_of(thing: Any) -> str:
     """Of nbdl's own, only the package is kept, so that a definition may move within it."""
     module = str(getattr(thing, "__module__", None))
+    if module.startswith(f"{_TRANSFORMS}.v2") and thing.__name__ in vars(sys.modules[_TRANSFORMS]):
+        return f"nbdl.vision.v2.{thing.__name__}"  # The first set has one of that name too.
     if module.startswith("nbdl."):
         depth = 3 if module.startswith("nbdl.nn.functional") else 2
         return ".".join([*module.split(".")[:depth], thing.__name__])
@@ -61,7 +64,9 @@ def find(name: str, weights_only: bool) -> Any:
 def find_own(name: str) -> Any:
     """One of nbdl's layers, optimizers, schedulers or functions of tensors."""
     if name.startswith("nbdl.vision."):
-        import_module("nbdl.vision")
+        transforms = import_module(f"{_TRANSFORMS}.v2")
+        if name == name_of(transforms.InterpolationMode):
+            return transforms.InterpolationMode
     functions = (getattr(home, each) for home in (nn.functional, core) for each in home.__all__)
     candidates = (*_subclasses(*_BASES), *(f for f in functions if isinstance(f, types.FunctionType)))
     return next((thing for thing in candidates if name_of(thing) == name), None)

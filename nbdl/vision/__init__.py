@@ -1,5 +1,5 @@
 """Image datasets, transforms and models, with torchvision's names."""
 
-from nbdl.vision import datasets, models, transforms, utils
+from nbdl.vision import datasets, io, models, transforms, tv_tensors, utils
 
-__all__ = ["datasets", "models", "transforms", "utils"]
+__all__ = ["datasets", "io", "models", "transforms", "tv_tensors", "utils"]

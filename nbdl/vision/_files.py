@@ -13,14 +13,14 @@ from nbdl.formats.files import replacing
 Source = str | os.PathLike[str]
 
 
-def missing(what: str, path: Source) -> FileNotFoundError:
+def missing(what: str, path: Source, kind: type[Exception] = FileNotFoundError) -> Exception:
     message, fix = f"there is no {what} {os.fspath(path)}", ""
     if os.path.islink(path):
         message = f"{os.fspath(path)} is a link to {os.readlink(path)}, which does not exist"
         fix = "restore what it links to, or remove the link"
     elif not os.path.isabs(path):
         fix = f"write the path from the current folder, which is {os.getcwd()}"
-    return error(FileNotFoundError, message, fix)
+    return error(kind, message, fix)
 
 
 def decoded(source: Source | bytes, upright: bool = False) -> Any:

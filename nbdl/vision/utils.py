@@ -13,7 +13,7 @@ from nbdl.base.errors import error
 from nbdl.core import Tensor
 from nbdl.vision._files import write
 
-__all__ = ["make_grid", "save_image"]
+__all__ = ["draw_segmentation_masks", "make_grid", "save_image"]
 
 
 def _stretched(images: Tensor, bounds: Sequence[float] | None) -> Tensor:
@@ -63,6 +63,41 @@ def make_grid(
         top, left = number // columns * down + padding, number % columns * across + padding
         grid[:, top : top + height, left : left + width] = image
     return grid
+
+
+def draw_segmentation_masks(image: Tensor, masks: Tensor, alpha: float = 0.8, colors: Any = None) -> Tensor:
+    """An RGB image of shape (3, H, W) with boolean masks of shape (*, H, W) over it. Overlaps are black.
+
+    `colors` is a name or (red, green, blue) from 0 to 255, or a list of those with one for each mask.
+    """
+    from PIL import ImageColor
+
+    name = "draw_segmentation_masks"
+    if image.dim() != 3 or len(image) != 3 or not (image.is_floating_point() or image.dtype is dtypes.uint8):
+        got = f"{image.dtype} of {tuple(image.shape)}"
+        raise error(ValueError, f"{name}: expected a uint8 or float image of shape (3, H, W), got {got}")
+    if masks.dtype is not dtypes.bool_ or masks.dim() > 3 or masks.shape[-2:] != image.shape[1:]:
+        got = f"{masks.dtype} of {tuple(masks.shape)}"
+        message = f"{name}: expected boolean masks of the image's size {tuple(image.shape[1:])}, got {got}"
+        raise error(ValueError, message, "for labels of n classes, pass labels == arange(n)[:, None, None]")
+    masks = masks[None] if masks.dim() == 2 else masks
+    if colors is None:
+        colors = [
+            tuple(number * (2**bits - 1) % 255 for bits in (25, 15, 21)) for number in range(len(masks))
+        ]
+    colors = colors if isinstance(colors, list) else [colors] * len(masks)
+    if len(colors) < len(masks):
+        raise error(
+            ValueError, f"{name}: expected a colour for each of {len(masks)} masks, got {len(colors)}"
+        )
+    painted = image = image.detach()
+    for mask, colour in zip(masks, colors, strict=False):
+        paint = image.new_tensor(ImageColor.getrgb(colour) if isinstance(colour, str) else colour).view(
+            3, 1, 1
+        )
+        painted = core.where(mask, paint / 255 if image.is_floating_point() else paint, painted)
+    painted = painted * (masks.sum(0) < 2)
+    return (image * float(1 - alpha) + painted * float(alpha)).to(image.dtype)
 
 
 def save_image(

@@ -4,6 +4,7 @@ python -m tests.data.vision_cases
 """
 
 import inspect
+import io
 import random
 from pathlib import Path
 
@@ -21,6 +22,7 @@ KINDS = {
         0, 3, 1, 2
     ),
 }
+READ_MODES = "UNCHANGED", "RGB"
 PICTURES, TENSORS = ("RGB", "L"), ("bytes", "batch")
 
 _ANY = [
@@ -57,6 +59,14 @@ _ANY = [
     "lambda x: F.rotate(F.crop(x, 0, 0, 3, 5), 90, expand=True)",
     "lambda x: F.rotate(x, 20, Mode.BILINEAR)",
     "lambda x: [*F.get_dimensions(x), *F.get_image_size(x)]",
+    "T.RandomPerspective(0.6, 0.8)",
+    "T.RandomPerspective(p=1, fill=1)",
+    "v2.RandomPerspective(p=0.8)",
+    "T.Compose([T.RandomInvert(), T.RandomAdjustSharpness(2, 0.8)])",
+    "T.RandomAutocontrast(0.8)",
+    "lambda x: F.adjust_gamma(x, 0.7, 1.1)",
+    "lambda x: np.stack([*T.TenCrop((2, 1))(x), *T.FiveCrop((2, 1))(x)])",
+    "v2.RGB()",
     "v2.RandomCrop((8, 3), pad_if_needed=True)",
     "v2.RandomChoice([v2.CenterCrop(2), v2.CenterCrop(3)], [1, 2])",
     "v2.RandomOrder([v2.Pad(1), v2.CenterCrop(3)])",
@@ -88,7 +98,40 @@ _OF_BYTES = [
     "lambda x: vision.models.ResNet50_Weights.DEFAULT.transforms()(x.float() / 255)[:, ::50, ::50]",
     "lambda x: np.append(*vision.datasets.FakeData(9, (1, 2, 3), random_offset=4)[5])",
 ]
+_OF_LEVELS = [
+    "T.Compose([T.RandomPosterize(3), T.RandomSolarize(100)])",
+    "lambda x: T.RandomEqualize(1)(F.pad(x, 7, padding_mode='reflect'))",
+    "lambda x: np.stack([T.RandAugment(magnitude=17)(F.resize(x, (6, 6), Mode.NEAREST)) for _ in range(12)])",
+    "lambda x: np.stack([T.TrivialAugmentWide()(F.resize(x, (6, 6), Mode.NEAREST)) for _ in range(24)])",
+]
+_OF_PICTURES += [
+    "lambda x: np.stack([v2.RandAugment()(F.center_crop(x, 5)) for _ in range(6)])",
+    "lambda x: np.stack([v2.TrivialAugmentWide()(F.center_crop(x, 5)) for _ in range(9)])",
+    "lambda x: flat(v2.Compose([v2.RandomCrop(4), v2.ColorJitter(0.4), v2.ToImage()])(x, x, 7))",
+    *(
+        f"lambda x: flat([vision.io.decode_image(file(fw, x, {kind}), m) for m in READ_MODES])"
+        for kind in ("'PNG'", "'JPEG'")
+    ),
+    "lambda x: vision.io.decode_png(file(fw, x.convert('LA'), 'PNG'), vision.io.ImageReadMode.RGB_ALPHA)",
+]
+_OF_BYTES += [
+    "lambda x: flat(v2.Compose([v2.RandomResizedCrop(5, interpolation=0), v2.RandomHorizontalFlip(), "
+    "v2.RandomRotation(40), v2.RandomInvert(), v2.ToDtype(fw.float32, True)])(x, mask(vision, x), 3))",
+    "lambda x: flat(v2.Compose([v2.Resize((5, 7)), v2.RandomAffine(20, interpolation=Mode.BILINEAR), "
+    "v2.Normalize([1], [2]), v2.RandomCrop(6, 2, fill={vision.tv_tensors.Mask: 9, 'others': 1})])"
+    "({'x': x / 255, 'y': [mask(vision, x)]}))",
+    "lambda x: flat(v2.ToDtype({vision.tv_tensors.Image: fw.float32, vision.tv_tensors.Mask: fw.int16, "
+    "'others': None}, True)(v2.ToImage()(x), mask(vision, x), x))",
+    "lambda x: flat([v2.functional.resize(mask(vision, x), 3), v2.functional.vflip(mask(vision, x))])",
+    "lambda x: flat(v2.MixUp(num_classes=3)(x[:, None, :3, :3] / 255, fw.tensor([2, 0, 1])))",
+    "lambda x: flat(v2.CutMix(num_classes=3, alpha=0.7)([x[:, None], fw.tensor([2, 0, 1])]))",
+    "lambda x: vision.utils.draw_segmentation_masks(x, x > 170)",
+    "lambda x: vision.utils.draw_segmentation_masks(x / 255, x[:2] > 170, 0.3, ['teal', (9, 99, 199)])",
+    "lambda x: vision.io.decode_png(vision.io.encode_png(x))",
+    "lambda x: vision.models.EfficientNet_B0_Weights.DEFAULT.transforms()(x / 255)[:, ::50, ::50]",
+]
 CASES = {
+    **dict.fromkeys(_OF_LEVELS, ("RGB", "bytes")),
     **dict.fromkeys(_ANY, tuple(KINDS)),
     **dict.fromkeys(_OF_PICTURES, PICTURES),
     **dict.fromkeys(_OF_TENSORS, TENSORS),
@@ -98,8 +141,61 @@ SEEDS = range(3)
 MODELS = [
     "models.resnet18(num_classes=4)",
     "models.ResNet(models.resnet.Bottleneck, [1, 2, 2, 1], 4, True, 2, 8, [False, True, False])",
+    "models.mobilenet_v3_small(num_classes=4, dropout=0)",
+    "models.efficientnet_b0(num_classes=4, dropout=0)",
+    "models.DenseNet(4, (2, 3), 8, 2, num_classes=4)",
 ]
-LAYOUTS = ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152"]
+LAYOUTS = [
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+    "resnext50_32x4d",
+    "vgg13_bn",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    "densenet121",
+]
+
+
+def file(fw, image, format):
+    image.save(encoded := io.BytesIO(), format)
+    return fw.tensor(list(encoded.getvalue()), dtype=fw.uint8)
+
+
+def mask(vision, image):
+    return vision.tv_tensors.Mask(image[0].long() // 50)
+
+
+def flat(sample):
+    """Every value of a sample, with each part's size, item size and class."""
+    if isinstance(sample, dict | list | tuple):
+        return np.concatenate(
+            [flat(part) for part in (sample.values() if isinstance(sample, dict) else sample)]
+        )
+    values = np.asarray(sample)
+    return np.append(values, [*values.shape, values.itemsize, len(type(sample).__name__)]).astype(np.float32)
+
+
+def published(models):
+    from nbdl.vision.models import list_models
+
+    names = list_models()
+    return np.array(
+        str(
+            [
+                (
+                    name,
+                    models.get_model_weights(name).DEFAULT.url,
+                    models.get_model_weights(name).IMAGENET1K_V1.url,
+                )
+                for name in names
+            ]
+        ).encode()
+    )
 
 
 def transformed(fw, vision, case, kind, seed):
@@ -143,7 +239,7 @@ def public_names():
     from nbdl import vision
     from nbdl.vision.transforms import v2  # noqa: F401
 
-    modules = ["datasets", "transforms", "transforms.functional", "utils"]
+    modules = ["datasets", "transforms", "transforms.functional", "utils", "io"]
     names = [f"{module}.{name}" for module in modules for name in eval(module, vars(vision).copy()).__all__]
     names += [
         "models.ResNet",
@@ -151,7 +247,7 @@ def public_names():
         "models.resnet.Bottleneck",
         "transforms.v2.ToDtype",
     ]
-    return [name for name in names if not name.endswith(("Digits", "functional", "InterpolationMode"))]
+    return [name for name in names if not name.endswith(("Digits", "functional", "Mode"))]
 
 
 def write():
@@ -165,6 +261,7 @@ def write():
         stored[f"forms of {case}"] = np.array(str([(str(x.dtype), x.shape) for x, _ in results]).encode())
     stored |= {case: trained(torch, torchvision, case) for case in MODELS}
     stored |= {name: layout(getattr(torchvision.models, name)()) for name in LAYOUTS}
+    stored["published"] = published(torchvision.models)
     np.savez_compressed(STORED, **stored)
 
 

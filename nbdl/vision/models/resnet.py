@@ -12,13 +12,16 @@ from typing import Any, ClassVar
 from nbdl import nn
 from nbdl.base.errors import error
 from nbdl.core import Tensor
+from nbdl.vision.models._building import builder
 from nbdl.vision.models._weights import (
     ResNet18_Weights,
     ResNet34_Weights,
     ResNet50_Weights,
     ResNet101_Weights,
     ResNet152_Weights,
+    ResNeXt50_32X4D_Weights,
     Weights,
+    Wide_ResNet50_2_Weights,
 )
 
 Norm = Callable[[int], nn.Module]
@@ -163,24 +166,10 @@ class ResNet(nn.Module):
         return self.fc(self.avgpool(x).flatten(1))
 
 
-def _builder(name: str, block: Block, layers: list[int], choices: type[Weights]) -> Callable[..., ResNet]:
-    def build(
-        pretrained: bool = False, progress: bool = True, *, weights: Any = None, **kwargs: Any
-    ) -> ResNet:
-        """A ResNet with `kwargs`, new or with published `weights`. `pretrained` means "IMAGENET1K_V1"."""
-        if weights is None and pretrained:
-            weights = pretrained if isinstance(pretrained, Weights | str) else "IMAGENET1K_V1"
-        if (chosen := choices.verify(weights)) is None:
-            return ResNet(block, layers, **kwargs)
-        if (classes := kwargs.get("num_classes", 1000)) != 1000:
-            fix = f"replace the last layer afterwards: model.fc = nn.Linear(model.fc.in_features, {classes})"
-            raise error(ValueError, f"{name}: these weights are for 1000 classes, not {classes}", fix)
-        model = ResNet(block, layers, **kwargs)
-        model.load_state_dict(chosen.get_state_dict(progress))
-        return model
-
-    build.__name__ = build.__qualname__ = name
-    return build
+def _builder(
+    name: str, block: Block, layers: list[int], choices: type[Weights], **fixed: Any
+) -> Callable[..., ResNet]:
+    return builder(name, lambda **kwargs: ResNet(block, layers, **fixed, **kwargs), choices, "fc")
 
 
 resnet18 = _builder("resnet18", BasicBlock, [2, 2, 2, 2], ResNet18_Weights)
@@ -188,3 +177,9 @@ resnet34 = _builder("resnet34", BasicBlock, [3, 4, 6, 3], ResNet34_Weights)
 resnet50 = _builder("resnet50", Bottleneck, [3, 4, 6, 3], ResNet50_Weights)
 resnet101 = _builder("resnet101", Bottleneck, [3, 4, 23, 3], ResNet101_Weights)
 resnet152 = _builder("resnet152", Bottleneck, [3, 8, 36, 3], ResNet152_Weights)
+resnext50_32x4d = _builder(
+    "resnext50_32x4d", Bottleneck, [3, 4, 6, 3], ResNeXt50_32X4D_Weights, groups=32, width_per_group=4
+)
+wide_resnet50_2 = _builder(
+    "wide_resnet50_2", Bottleneck, [3, 4, 6, 3], Wide_ResNet50_2_Weights, width_per_group=128
+)

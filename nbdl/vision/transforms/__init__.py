@@ -2,24 +2,38 @@
 
 from nbdl.vision.transforms import functional
 from nbdl.vision.transforms._arguments import InterpolationMode
+from nbdl.vision.transforms._automatic import RandAugment, TrivialAugmentWide
 from nbdl.vision.transforms._combining import Compose, Lambda, RandomApply, RandomChoice, RandomOrder
 from nbdl.vision.transforms._fixed import (
     CenterCrop,
     ConvertImageDtype,
+    FiveCrop,
     Grayscale,
     Normalize,
     Pad,
     PILToTensor,
     Resize,
+    TenCrop,
     ToPILImage,
     ToTensor,
 )
-from nbdl.vision.transforms._random_colours import ColorJitter, GaussianBlur, RandomGrayscale
+from nbdl.vision.transforms._random_colours import (
+    ColorJitter,
+    GaussianBlur,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
 from nbdl.vision.transforms._random_geometry import (
     RandomAffine,
     RandomCrop,
     RandomErasing,
     RandomHorizontalFlip,
+    RandomPerspective,
     RandomResizedCrop,
     RandomRotation,
     RandomVerticalFlip,
@@ -30,6 +44,7 @@ __all__ = [
     "ColorJitter",
     "Compose",
     "ConvertImageDtype",
+    "FiveCrop",
     "GaussianBlur",
     "Grayscale",
     "InterpolationMode",
@@ -37,19 +52,29 @@ __all__ = [
     "Normalize",
     "PILToTensor",
     "Pad",
+    "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
     "RandomApply",
+    "RandomAutocontrast",
     "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomOrder",
+    "RandomPerspective",
+    "RandomPosterize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
+    "TenCrop",
     "ToPILImage",
     "ToTensor",
+    "TrivialAugmentWide",
     "functional",
 ]

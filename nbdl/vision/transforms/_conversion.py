@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from nbdl import core
 from nbdl.base import dtypes
-from nbdl.base.errors import error
+from nbdl.base.errors import error, warn
 from nbdl.core import Tensor
 from nbdl.vision.transforms._arguments import is_pil
 
@@ -29,7 +30,11 @@ _MODES = {
 def planes_of(pic: Any, caller: str) -> np.ndarray:
     """The pixels of a PIL image or an array, in shape (C, H, W)."""
     if not (isinstance(pic, np.ndarray) or is_pil(pic)):
-        raise error(TypeError, f"{caller}: expected a PIL image or a NumPy array, got {type(pic).__name__}")
+        fix = "leave it out, since the image is a tensor already" if isinstance(pic, Tensor) else ""
+        fix = "open the file with Image.open(path)" if isinstance(pic, str | os.PathLike) else fix
+        raise error(
+            TypeError, f"{caller}: expected a PIL image or a NumPy array, got {type(pic).__name__}", fix
+        )
     pixels = np.asarray(pic)
     if pixels.ndim not in (2, 3):
         raise error(ValueError, f"{caller}: expected shape (H, W) or (H, W, C), got {pixels.shape}")
@@ -73,6 +78,8 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Any:
         layout = "(C, H, W)" if isinstance(pic, Tensor) else "(H, W, C)"
         raise error(ValueError, f"ToPILImage: expected shape {layout} with C <= 4, got {tuple(pic.shape)}")
     if "float" in pixels.dtype.name and mode != "F":
+        if pixels.size and not -1 / 255 < pixels.min() <= pixels.max() < 256 / 255:
+            warn("ToPILImage: values outside 0 to 1 wrap around to wrong colours: undo Normalize, or clamp")
         pixels = (pixels * 255).astype(np.uint8)
     if (modes := _MODES.get((channels, pixels.dtype.name))) is None:
         message = f"ToPILImage: no PIL image has {channels} channel(s) of {pixels.dtype}"
@@ -121,9 +128,10 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
     """`(tensor - mean) / std` on shape (*, C, H, W), with one value a channel or one for all."""
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
         got = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise error(
-            TypeError, f"Normalize: expected a floating-point tensor, got {got}", "put ToTensor() before it"
-        )
+        fix = "put ToTensor() before it"
+        if isinstance(tensor, Tensor):
+            fix += ", or for a tensor of bytes v2.ToDtype(nbdl.float32, scale=True)"
+        raise error(TypeError, f"Normalize: expected a floating-point tensor, got {got}", fix)
     if tensor.dim() < 3:
         raise error(ValueError, f"Normalize: expected shape (*, C, H, W), got {tuple(tensor.shape)}")
     shift, scale = _by_channel("mean", mean, tensor), _by_channel("std", std, tensor)

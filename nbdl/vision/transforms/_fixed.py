@@ -95,6 +95,28 @@ class CenterCrop(Transform):
         return F.center_crop(img, self.size)
 
 
+class FiveCrop(Transform):
+    """A tuple of the four corners and the middle."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.size = pair(size)
+
+    def forward(self, img: Any) -> tuple[Any, ...]:
+        return F.five_crop(img, self.size)
+
+
+class TenCrop(Transform):
+    """A tuple of five crops of the image, and five of its mirror image."""
+
+    def __init__(self, size: Size, vertical_flip: bool = False) -> None:
+        super().__init__()
+        self.size, self.vertical_flip = pair(size), vertical_flip
+
+    def forward(self, img: Any) -> tuple[Any, ...]:
+        return F.ten_crop(img, self.size, self.vertical_flip)
+
+
 class Pad(Transform):
     """`padding` is one number, (left and right, top and bottom) or (left, top, right, bottom)."""
 

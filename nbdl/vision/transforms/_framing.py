@@ -131,6 +131,24 @@ def center_crop(img: Any, output_size: Size) -> Any:
     return crop(img, top, left, *size)
 
 
+def five_crop(img: Any, size: Size) -> tuple[Any, ...]:
+    """The four corners, row by row, and the middle."""
+    (height, width), (_, rows, columns) = pair(size), get_dimensions(img)
+    if height > rows or width > columns:
+        raise error(
+            ValueError, f"five_crop: expected an image of at least {height, width}, got {rows, columns}"
+        )
+    corners = [
+        crop(img, top, left, height, width) for top in (0, rows - height) for left in (0, columns - width)
+    ]
+    return *corners, center_crop(img, size)
+
+
+def ten_crop(img: Any, size: Size, vertical_flip: bool = False) -> tuple[Any, ...]:
+    """Five crops of the image, and five of its mirror image."""
+    return five_crop(img, size) + five_crop(vflip(img) if vertical_flip else hflip(img), size)
+
+
 def resized_crop(
     img: Any,
     top: int,

@@ -9,7 +9,7 @@ from typing import Any
 from nbdl import core
 from nbdl.vision.transforms import functional as F
 from nbdl.vision.transforms._arguments import Size, around_zero, pair, probability, several, span
-from nbdl.vision.transforms._base import Transform, between, happens
+from nbdl.vision.transforms._base import Transform, between, drawn, happens
 
 Amount = float | Sequence[float]
 Range = tuple[float, float] | None
@@ -41,7 +41,7 @@ class ColorJitter(Transform):
     @staticmethod
     def get_params(brightness: Range, contrast: Range, saturation: Range, hue: Range) -> tuple[Any, ...]:
         """The order of the four changes, and then each one's factor or None."""
-        order = core.randperm(4)
+        order = drawn(lambda: core.randperm(4))
         return order, *(each and between(*each) for each in (brightness, contrast, saturation, hue))
 
     def forward(self, img: Any) -> Any:
@@ -77,3 +77,53 @@ class GaussianBlur(Transform):
 
     def forward(self, img: Any) -> Any:
         return F.gaussian_blur(img, self.kernel_size, self.get_params(*self.sigma))
+
+
+class _Sometimes(Transform):
+    """Makes its change with probability `p`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        super().__init__()
+        self.p = probability(p)
+
+    def forward(self, img: Any) -> Any:
+        return self._change(img) if happens(self.p) else img
+
+
+class RandomInvert(_Sometimes):
+    _change = staticmethod(F.invert)
+
+
+class RandomAutocontrast(_Sometimes):
+    _change = staticmethod(F.autocontrast)
+
+
+class RandomEqualize(_Sometimes):
+    _change = staticmethod(F.equalize)
+
+
+class RandomPosterize(_Sometimes):
+    def __init__(self, bits: int, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.bits = bits
+
+    def _change(self, img: Any) -> Any:
+        return F.posterize(img, self.bits)
+
+
+class RandomSolarize(_Sometimes):
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.threshold = threshold
+
+    def _change(self, img: Any) -> Any:
+        return F.solarize(img, self.threshold)
+
+
+class RandomAdjustSharpness(_Sometimes):
+    def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.sharpness_factor = sharpness_factor
+
+    def _change(self, img: Any) -> Any:
+        return F.adjust_sharpness(img, self.sharpness_factor)

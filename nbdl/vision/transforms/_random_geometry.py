@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from nbdl import core
@@ -22,7 +23,7 @@ from nbdl.vision.transforms._arguments import (
     several,
     span,
 )
-from nbdl.vision.transforms._base import Transform, between, happens, up_to
+from nbdl.vision.transforms._base import Transform, between, drawn, happens, up_to
 from nbdl.vision.transforms._framing import require_tensor
 
 Box = tuple[int, int, int, int]
@@ -201,8 +202,45 @@ class RandomAffine(Transform):
         return angle, shift, scale, shear
 
     def forward(self, img: Any) -> Any:
-        drawn = self.get_params(self.degrees, self.translate, self.scale, self.shear, F.get_image_size(img))
-        return F.affine(img, *drawn, self.interpolation, self.fill, self.center)
+        chosen = self.get_params(self.degrees, self.translate, self.scale, self.shear, F.get_image_size(img))
+        return F.affine(img, *chosen, self.interpolation, self.fill, self.center)
+
+
+class RandomPerspective(Transform):
+    """With probability `p`, pulls each corner in by up to `distortion_scale` of the way to the middle."""
+
+    def __init__(
+        self,
+        distortion_scale: float = 0.5,
+        p: float = 0.5,
+        interpolation: Mode = InterpolationMode.BILINEAR,
+        fill: Fill = 0,
+    ) -> None:
+        super().__init__()
+        if not 0 <= distortion_scale <= 1:
+            raise error(ValueError, f"expected a distortion_scale from 0 to 1, got {distortion_scale}")
+        self.distortion_scale, self.p = distortion_scale, probability(p)
+        self.interpolation, self.fill = mode_of(interpolation), 0 if fill is None else fill
+
+    @staticmethod
+    def get_params(
+        width: int, height: int, distortion_scale: float
+    ) -> tuple[list[list[int]], list[list[int]]]:
+        """The corners, clockwise from the top left, and where they go."""
+
+        def moved(place: int, side: int) -> int:
+            reach = int(distortion_scale * (side // 2))
+            return max(place - reach, 0) + up_to(reach)
+
+        corners = [[0, 0], [width - 1, 0], [width - 1, height - 1], [0, height - 1]]
+        return corners, [[moved(x, width), moved(y, height)] for x, y in corners]
+
+    def forward(self, img: Any) -> Any:
+        if not happens(self.p):
+            return img
+        width, height = F.get_image_size(img)
+        start, end = self.get_params(width, height, self.distortion_scale)
+        return F.perspective(img, start, end, self.interpolation, self.fill)
 
 
 class RandomErasing(Transform):
@@ -230,7 +268,7 @@ class RandomErasing(Transform):
         for height, width in _rectangles(rows * columns, scale, ratio):
             if height < rows and width < columns:
                 patch = (
-                    core.randn(channels, height, width)
+                    drawn(partial(core.randn, channels, height, width))
                     if value is None
                     else core.tensor(value).view(-1, 1, 1)
                 )

@@ -1,4 +1,4 @@
-"""Rotations and other affine maps. A matrix here takes a point of the result to its place in the source."""
+"""Rotations, affine maps and perspective. A matrix here takes a point of the result back to the source."""
 
 from __future__ import annotations
 
@@ -47,7 +47,8 @@ def _sampled(img: Tensor, matrix: np.ndarray, size: Any, mode: Mode, fill: Fill)
     width, height = get_image_size(img)
     across = np.arange(size[0]) + (width - size[0] + 1) / 2
     down = np.arange(size[1])[:, None] + (height - size[1] + 1) / 2
-    x, y = (row[0] * across + row[1] * down + row[2] - 0.5 for row in matrix)
+    x, y, *depth = (row[0] * across + row[1] * down + row[2] for row in matrix)
+    x, y = (each / depth[0] - 0.5 if depth else each - 0.5 for each in (x, y))
     if tensor_mode(mode, "nearest", "bilinear") == "nearest":
         taps = [(np.rint(x), np.rint(y), np.ones_like(x))]
     else:
@@ -110,3 +111,25 @@ def affine(
         return _sampled(img, matrix, get_image_size(img), interpolation, fill)
     numbers, mode = matrix.ravel().tolist(), pillow_mode(interpolation)
     return img.transform(img.size, Transform.AFFINE, numbers, mode, fillcolor=colour(img, fill))
+
+
+def perspective(
+    img: Any,
+    startpoints: Sequence[Sequence[int]],
+    endpoints: Sequence[Sequence[int]],
+    interpolation: Mode = InterpolationMode.BILINEAR,
+    fill: Fill = None,
+) -> Any:
+    """Move four points (x, y) to four others, and keep straight lines straight."""
+    from PIL.Image import Transform
+
+    if np.shape(startpoints) != (4, 2) or np.shape(endpoints) != (4, 2):
+        raise error(ValueError, f"perspective: expected four points twice, got {startpoints} and {endpoints}")
+    equations = []
+    for (u, v), (x, y) in zip(startpoints, endpoints, strict=True):
+        equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
+    numbers = np.linalg.lstsq(np.array(equations, float), np.ravel(startpoints))[0].astype(np.float32)
+    if is_tensor(img):
+        return _sampled(img, np.append(numbers, 1).reshape(3, 3), get_image_size(img), interpolation, fill)
+    mode = pillow_mode(interpolation)
+    return img.transform(img.size, Transform.PERSPECTIVE, numbers.tolist(), mode, fillcolor=colour(img, fill))
