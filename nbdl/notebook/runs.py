@@ -73,7 +73,9 @@ class Runs:
             run.changes = earlier and compare(earlier, graph)
             self._earlier = dict([*self._earlier.items(), (place, graph)][-2 * MAX_RUNS :])
         trained = [each.snapshot.modules for each in self.all if each.trains and each.snapshot]
-        evaluates = any(not snapshot.modules or snapshot.modules & each for each in trained)
+        # An image's transforms are modules too, and no new model.
+        is_model = snapshot.modules and any(node["kind"] == "parameter" for node in graph["nodes"])
+        evaluates = any(not is_model or snapshot.modules & each for each in trained)
         run.minor = evaluates and not (run.trains or graph["failure"] or snapshot.trail)
 
     def _start(self, site: Site | None, trains: bool, now: float) -> None:

@@ -286,3 +286,19 @@ def test_a_compiled_step_shows_what_an_eager_one_does_and_its_kernels(kernel, mo
     fused = next(each for each in kernels if {"linear", "tanh"} <= {*each["ops"]})
     assert [nodes[i]["name"] for i in fused["nodes"]][:2] == ["linear", "tanh"]
     assert sum(each["seconds"] for each in kernels) > 0
+
+
+def test_a_loss_over_pixels_is_one_box_with_the_mask_as_its_only_other_input(kernel):
+    model, x, mask = nn.Conv2d(3, 3, 1), nbdl.rand(2, 3, 5, 5), nbdl.randint(3, (2, 5, 5))
+    scores = model(x)
+    nn.functional.cross_entropy(scores, mask).backward()
+    graph = kernel.end()["graph"]
+    assert [group["kind"] or group["name"] for group in graph["groups"]] == ["Conv2d", "cross_entropy"]
+    assert [node["shape"] for node in graph["nodes"] if node["group"] is None] == [[2, 3, 5, 5], [2, 5, 5]]
+
+
+def test_transforming_an_image_does_not_hide_the_training(kernel):
+    nn.Linear(2, 2)(nbdl.ones(1, 2)).sum().backward()
+    kernel.next_cell("b")
+    nbdl.vision.transforms.Normalize([0.5], [0.5])(nbdl.ones(1, 2, 2))
+    assert kernel.end()["minor"]

@@ -75,6 +75,9 @@ class Built:
 
     def _add_calls(self, calls: Sequence[Call], root: Datum | None) -> None:
         preparing = preparations(calls, root)
+        # What a function does to its own argument, as a loss to its labels, belongs in its box.
+        drawn = {(id(call.scope), key_of(call.raw_site)) for call in calls if call not in preparing}
+        preparing = {call for call in preparing if (id(call.scope), key_of(call.raw_site)) not in drawn}
         calls = [call for call in calls if call not in preparing]
         taken = {each for call in calls for each in call.operands if each.maker in preparing}
         few = sum(bool(each.maker and each.maker.operands) for each in taken) <= MOST_PREPARED
@@ -125,6 +128,9 @@ class Built:
         for each in call.operands:
             if each not in positions and is_data(each):
                 positions[each] = self._leaf(each, self._labels.of_tensor(each, call, before), call.scope)
+                # Such as the positions that a loss over pixels counts out for itself.
+                if part.role == "function" and key_of(origin_of(each)) == key_of(call.raw_site):
+                    part.children.append(positions[each])
             if each in positions:
                 inputs[positions[each]] = None
         result = max(call.results, key=lambda each: (each.reached, bool(each.users)), default=None)
