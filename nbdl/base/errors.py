@@ -46,8 +46,8 @@ def error(
     """
     context = local.context
     account = Account(message, fix, clue).begin(*context.replayed or (here(), context.scope))
-    if account.at is not None and _is_installed(account.at.filename):
-        own = next((each for each in users_frames() if not _is_installed(each.f_code.co_filename)), None)
+    if account.at is not None and is_installed(account.at.filename):
+        own = next((each for each in users_frames() if not is_installed(each.f_code.co_filename)), None)
         account.blame("called from", own and (own.f_code, own.f_lasti))
     for label, where in related:
         account.mention(label, where)
@@ -63,7 +63,7 @@ def error(
     return exception
 
 
-def _is_installed(filename: str) -> bool:
+def is_installed(filename: str) -> bool:
     """Whether the file is a library's or Python's own, where the user would not look for the mistake."""
     return (
         filename.startswith((_STANDARD, "<frozen"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import signal
 import traceback
@@ -10,17 +9,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from nbdl.base.account import account_of
-from nbdl.base.errors import error
+from nbdl.base.errors import error, is_installed
 from nbdl.base.sites import Site, cells, here, own_files, resolve, site_at
 from nbdl.base.tracebacks import folded
 
-_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|^<frozen ")
 _FILE = re.compile(r'File "(.+)", line (\d+)')
-_STANDARD = os.path.dirname(traceback.__file__) + os.sep
 
 
 def _is_users(filename: str) -> bool:
-    return not (own_files[filename] or filename.startswith(_STANDARD) or _LIBRARY.search(filename))
+    return not (own_files[filename] or is_installed(filename))
 
 
 class Failure(NamedTuple):

@@ -29,6 +29,7 @@ KINDS = (
     "mixed-samples",
     "double-activation",
     "unfit-target",
+    "one-class-batches",
     "wrong-mode",
     "cut-gradient",
     "unscaled-input",

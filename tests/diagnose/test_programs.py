@@ -23,4 +23,4 @@ def test_an_unsound_program_misbehaves(name):
 
 def test_each_kind_comes_in_several_forms():
     forms = collections.Counter(program.kind for program in UNSOUND.values())
-    assert len(forms) == 20 and min(forms.values()) >= 3
+    assert len(forms) == 21 and min(forms.values()) >= 3

@@ -92,6 +92,10 @@ def out_of_range(account: Account, call: Call, number: int, count: int) -> None:
             account.sharpen("turn -1 and 1 into 0 and 1, with (labels + 1) // 2")
         elif are_labels and number in (-1, 255):
             account.sharpen(f"if {number} stands for no label, pass ignore_index={number}")
+        if are_labels and array.ndim > 2 and 4 * count < most < 256:
+            account.sharpen(
+                "if the mask holds grey levels, map each to its class, as mask // 255 does for two"
+            )
     scores = next((each for each in call.operands if each.value.dtype.kind == "f"), None)
     producer = producer_of(scores) if are_labels and scores is not None else None
     layer: tuple[str, Any] = ("layer made at", account.layer_made if hasattr(call.module, "weight") else None)

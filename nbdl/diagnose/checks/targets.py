@@ -90,6 +90,8 @@ def _no_probabilities(call: Call) -> Iterator[Finding]:
         f"{loss_function(call) or call.name} wants targets from 0 to 1, and with others has no minimum",
         "swap the arguments: the model's output comes first"
         if swapped
+        else "divide the masks by 255"
+        if _counted(target, call).max() == 255
         else "number the two classes 0 and 1, or use cross_entropy for more",
         places if swapped else places[::-1],
         [f"the targets are {span(target.array)}"],
@@ -99,7 +101,9 @@ def _no_probabilities(call: Call) -> Iterator[Finding]:
 def _one_score(call: Call) -> Iterator[Finding]:
     scores = call.operands[0]
     layer = source_of(scores).maker
-    if layer is None or layer.name != "linear" or layer.results[0].shape[-1] != 1 or not scores.shape:
+    if layer is None or layer.name not in ("linear", "conv", "conv_transpose") or not scores.shape:
+        return
+    if layer.results[0].shape[-1 if layer.name == "linear" else 1] != 1:
         return
     function = loss_function(call) or next(filter(None, map(loss_function, _given_to(call.results[0]))), "")
     if not function:

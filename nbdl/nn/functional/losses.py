@@ -60,7 +60,13 @@ def _labels(name: str, input: Tensor, target: Tensor) -> Tensor:
             if batches
             else "give labels, with the classes in dimension 1 of the input"
         )
-        if got == shape:
+        if len(shape) > 2 and got == (shape[0], 1, *shape[2:]):
+            fix = "drop the mask's channel with target.squeeze(1)"
+        elif len(shape) == 4 and got[:1] == shape[:1] and got[1:] in ((3, *shape[2:]), (*shape[2:], 3)):
+            fix += ". Here: map a mask's colours to class numbers, or take argmax of one-hot channels"
+        elif len(shape) == 4 and len(got) == 3 and not batches and got != shape[:-1]:
+            fix = f"resize the masks to {shape[2:]} with mode nearest, or the output to {got[1:]}"
+        elif got == shape:
             fix += ". Here: turn one-hot rows into labels with target.argmax(1)"
         elif len(shape) > 2 and got == shape[:-1]:
             fix += ". Here: the classes come last, so pass input.movedim(-1, 1)"
@@ -176,6 +182,8 @@ def _same_shape(name: str, input: Tensor, target: Tensor) -> None:
     a, b = expect_kind(name, input, "f")._data.shape, expect_kind(name, target, "f")._data.shape
     if a != b:
         fix = "use input.squeeze(-1)" if a == (*b, 1) else "reshape one of them"
+        if len(a) > 2 and a == (*b[:1], 1, *b[1:]):
+            fix = "give the mask a channel with target.unsqueeze(1)"
         if len(a) == 2 and a[1] > 1 and a[:1] == b:
             fix += f". Here: for one label among {a[1]} classes use cross_entropy"
         raise error(ValueError, f"{name}: the target's shape {b} must be the same as the input's, {a}", fix)

@@ -76,7 +76,9 @@ class _NormBase(Module):
             wanted = " or ".join(map(str, self._ranks))
             message = f"{type(self).__name__}: expected {wanted} dimensions, got shape {tuple(input.shape)}"
             fix = "give it (batch, channels, ...), with the layer for that many"
-            if type(self).__name__.startswith("BatchNorm") and 2 <= input.ndim <= 5:
+            if input.ndim == min(self._ranks) - 1 > 1 and len(input) == self.num_features:
+                fix = "this is one sample without a batch dimension: pass the model x.unsqueeze(0)"
+            elif type(self).__name__.startswith("BatchNorm") and 2 <= input.ndim <= 5:
                 fix += f". Here: that is BatchNorm{max(input.ndim - 2, 1)}d"
             raise error(ValueError, message, fix)
 
