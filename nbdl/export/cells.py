@@ -15,6 +15,7 @@ SKIP = frozenset({"nbdl-skip", "skip", "skip-execution"})
 INTERRUPTED = "KeyboardInterrupt"
 _KINDS = ("code", "markdown", "raw", "heading", "html", "plaintext")
 """Of cells. The last three are those of format 3."""
+_UNKNOWN = "cell {} has the type {!r:.80}, so it is left out, as Jupyter would not run it"
 
 
 @dataclass(eq=False)
@@ -81,6 +82,7 @@ def problem(cell: Cell, line: int, message: str, fix: str) -> ExportError:
 class Notebook:
     cells: list[Cell]
     widget_states: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def plain_text(source: str) -> str:
@@ -108,22 +110,22 @@ def notebook_from(document: Any, name: str = "this") -> Notebook:
         if type(version := document.get("nbformat")) is int and version > 4:
             raise ExportError(f"expected a notebook of format 3 or 4, but {name} has format {version}")
         about = document.get("metadata") or {}
-        language = (about.get("kernelspec") or {}).get("language") or "python"
-        if "python" not in language.lower():
+        kernel = about.get("kernelspec")
+        language = kernel.get("language") if isinstance(kernel, dict) else None
+        if isinstance(language, str) and language and "python" not in language.lower():
             raise ExportError(f"expected a Python notebook, but {name} is in {printable(language)}")
         sheets = document.get("worksheets", [document])
         every = [cell for sheet in sheets for cell in sheet["cells"]]
-        for i, each in enumerate(every, 1):
-            if each["cell_type"] not in _KINDS:
-                raise ExportError(
-                    f"expected code, markdown or raw cells, but cell {i} of {name} has the type "
-                    f"{each['cell_type']!r:.80}\n  fix: correct its cell_type"
-                )
+        notes = [
+            Note(_UNKNOWN.format(i, each["cell_type"]), warning=True)
+            for i, each in enumerate(every, 1)
+            if each["cell_type"] not in _KINDS
+        ]
         cells = [_cell(each, i) for i, each in enumerate(every, 1) if each["cell_type"] == "code"]
     except (AttributeError, KeyError, TypeError, RecursionError) as failure:
         detail = f"has no {failure}" if isinstance(failure, KeyError) else "has another structure"
         raise ExportError(f"expected a notebook of format 3 or 4, but {name} {detail}") from None
-    return Notebook([cell for cell in cells if cell.source.strip()], _widget_states(about))
+    return Notebook([cell for cell in cells if cell.source.strip()], _widget_states(about), notes)
 
 
 def _cell(saved: dict[str, Any], position: int) -> Cell:
@@ -140,7 +142,7 @@ def _cell(saved: dict[str, Any], position: int) -> Cell:
         plain_text("".join(source)),
         f"cell {position}" + (f" (prompt [{count}])" if count else ""),
         identity if isinstance(identity, str) else None,
-        frozenset([tags] if isinstance(tags, str) else tags),
+        frozenset(tag for tag in (tags if isinstance(tags, list) else [tags]) if isinstance(tag, str)),
         count,
         errors[0] if errors else "",
     )

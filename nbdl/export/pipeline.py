@@ -133,7 +133,7 @@ def room_for_nesting() -> Iterator[None]:
 def export_notebook(notebook: Notebook, path: str | os.PathLike[str], distributed: bool = False) -> Script:
     """The script for a notebook's cells from top to bottom. `path` decides only whose ruff settings hold."""
     draft = Draft(notebook.cells, notebook.widget_states)
-    return draft.script(path, _about_prompts(draft), distributed)
+    return draft.script(path, [*notebook.notes, *_about_prompts(draft)], distributed)
 
 
 def _about_prompts(draft: Draft) -> list[Note]:

@@ -3,7 +3,7 @@
 import pytest
 
 from nbdl.export import pipeline
-from nbdl.export.cells import ExportError, notebook_from
+from nbdl.export.cells import notebook_from
 from tests.export.notebooks import MODEL, REPORT, SETUP, TRAIN, document, export, final, run_cells, run_script
 
 
@@ -140,9 +140,16 @@ def test_flags_for_none_texts_and_a_path_whose_import_is_in_main(tmp_path):
     assert run_script(text, tmp_path, *flags) == "[0.5, 'm.pt', ('c',), ',', 3, 3, 'f']\n"
 
 
-def test_a_cell_of_an_unknown_type_is_not_passed_over():
-    with pytest.raises(ExportError, match="cell 2 of this has the type 'Code'"):
-        notebook_from(document("k = 1", ("k = 2", {"cell_type": "Code"}), "print(k)"))
+def test_a_cell_of_an_unknown_type_is_left_out_with_a_warning():
+    script = export("k = 1", ("k = 2", {"cell_type": "Code"}), "print(k)")
+    assert "default=1" in script.text and "=2" not in script.text
+    assert any(note.warning and "cell 2 has the type 'Code'" in note.message for note in script.notes)
+
+
+def test_metadata_that_jupyterlab_puts_up_with_is_no_obstacle():
+    notebook = document(("print(1)", {"metadata": {"tags": [{}, "keep"]}}))
+    (cell,) = notebook_from({**notebook, "metadata": {"kernelspec": "python3"}}).cells
+    assert cell.tags == {"keep"}
 
 
 def test_operators_that_use_one_another_are_followed_once_each():
