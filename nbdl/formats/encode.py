@@ -17,11 +17,12 @@ import numpy as np
 from nbdl.base import dtypes, gpu
 from nbdl.base.errors import error
 from nbdl.core import Tensor, convert
+from nbdl.core.columns import is_pandas
 from nbdl.formats import documents, trust
 from nbdl.formats.files import Unreadable
 from nbdl.formats.guard import Guard
 from nbdl.formats.limits import MOST_DEPTH, MOST_HEADER_BYTES
-from nbdl.formats.values import CODECS, TAGS, dtype_code
+from nbdl.formats.values import CODECS, PLAIN, TAGS, dtype_code
 
 VERSION = 1
 TREE_DEPTH = 3 * MOST_DEPTH + 1
@@ -93,9 +94,13 @@ class _Encoder:
             self._check_dtype(value, path)
         elif isinstance(value, dtypes.dtype):
             kind = dtypes.dtype
-        if kind in TAGS:
-            parts = CODECS[TAGS[kind]].parts(value)
-            node.update(type=TAGS[kind], items=self._items(value, parts, path))
+        tag = TAGS.get(kind)
+        if kind is np.ndarray and value.dtype == object and PLAIN.issuperset(map(type, value.flat)):
+            tag = "object array"
+        if tag is not None:
+            node.update(type=tag, items=self._items(value, CODECS[tag].parts(value), path))
+        elif is_pandas(value):
+            raise _cannot(f"pandas' {kind.__name__}", path, "convert it with .to_dict() or .tolist()")
         elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
             node.update(type="name", name=self._name(value, path))
         elif isinstance(value, enum.Enum):

@@ -75,7 +75,20 @@ def _from_base64(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
 
 
+PLAIN = frozenset({str, int, float, bool, type(None)})
+
+
+def _object_array(shape: Any, *items: Any) -> np.ndarray:
+    if type(shape) is not tuple or len(shape) > 64 or not {int}.issuperset(map(type, shape)):
+        raise ValueError("an array's shape is not a tuple of sizes")
+    if not PLAIN.issuperset(map(type, items)):
+        raise ValueError("an array of objects holds more than text and numbers")
+    return np.array(items, object).reshape(shape)
+
+
 CODECS = {
+    # As pandas gives names and categories, and scikit-learn keeps them.
+    "object array": Codec((), lambda array: [array.shape, *array.flat], _object_array),
     "float": Codec((float,), lambda x: [repr(x)], float, (str,)),
     "complex": Codec((complex,), lambda z: [z.real, z.imag], complex, (float, float)),
     "bytes": Codec((bytes,), _base64, _from_base64, (str,)),

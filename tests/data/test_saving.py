@@ -346,7 +346,7 @@ def test_a_save_keeps_the_mode_and_the_link_and_a_failed_one_the_file(tmp_path):
     path.chmod(0o640)
     link.symlink_to("model")
     nbdl.save(2, link)
-    for value in lambda: 0, sys.stdout, np.array([None]), [].append:
+    for value in lambda: 0, sys.stdout, np.array([{}]), [].append:
         with pytest.raises(TypeError, match=r"cannot store .* at \['a'\]\[0\]"):
             nbdl.save({"a": [value]}, link)
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o640 and nbdl.load(path) == 2

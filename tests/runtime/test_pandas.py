@@ -130,3 +130,12 @@ def test_a_row_is_a_view_that_follows_its_base_into_the_graph():
         return w.grad.tolist(), x.tolist()
 
     assert gradients(nbdl) == gradients(torch)
+
+
+def test_the_names_of_columns_are_saved_and_a_table_is_told_how(tmp_path):
+    names = np.array([["town", None], [np.nan, 3]], object)
+    nbdl.save({"names": names}, tmp_path / "a.pt")
+    loaded = nbdl.load(tmp_path / "a.pt")["names"]
+    assert loaded.dtype == object and repr(loaded.tolist()) == "[['town', None], [nan, 3]]"
+    with pytest.raises(TypeError, match=r"(?s)pandas' Series, found at \['means'\].*to_dict"):
+        nbdl.save({"means": TABLE[["area"]].mean()}, tmp_path / "a.pt")
