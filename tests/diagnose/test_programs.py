@@ -4,6 +4,7 @@ import collections
 
 import pytest
 
+from nbdl.diagnose.watching import KINDS
 from tests.diagnose.programs import load
 
 UNSOUND = load("unsound")
@@ -23,4 +24,5 @@ def test_an_unsound_program_misbehaves(name):
 
 def test_each_kind_comes_in_several_forms():
     forms = collections.Counter(program.kind for program in UNSOUND.values())
-    assert len(forms) == 21 and min(forms.values()) >= 3
+    assert set(forms) == set(KINDS) - {"overwritten-gradient"}  # That one is MXNet's, in tests/mx.
+    assert min(forms.values()) >= 3
