@@ -47,7 +47,7 @@ class Failure(NamedTuple):
         return cls(
             type(failure),
             type(failure).__name__,
-            _FILE.sub(_as_cell, "".join(told.format()).rstrip()),
+            "".join(told.format()).rstrip(),
             known.get("summary", str(told)),
             known.get("fix", ""),
             tuple(account.evidence) if account else tuple(each.strip() for each in told.__notes__ or ()),
@@ -55,7 +55,8 @@ class Failure(NamedTuple):
         )
 
     def raised_by(self, number: int) -> Exception:
-        message = f"Caught {self.name} in DataLoader worker process {number}.\nOriginal {self.trace}"
+        trace = _FILE.sub(_as_cell, self.trace)
+        message = f"Caught {self.name} in DataLoader worker process {number}.\nOriginal {trace}"
         made: Exception = error(RuntimeError, message, related=[("at", here())])
         # StopIteration would quietly end the pass, and SystemExit the program.
         if issubclass(self.kind, Exception) and self.kind is not StopIteration:
@@ -66,10 +67,17 @@ class Failure(NamedTuple):
         known = vars(made)
         labels: dict[Site, str] = {}
         for label, site in [*self.places[:3], *(("asked for at", site) for site in known["sites"])]:
-            labels.setdefault(site, label)
+            labels.setdefault(_in_its_cell(site), label)
         known.update(summary=self.summary, fix=self.fix, sites=tuple(labels), labels=tuple(labels.values()))
         known["evidence"] = (*self.evidence, f"in DataLoader worker {number}")
         return made
+
+
+def _in_its_cell(site: Site) -> Site:
+    """A spawned worker knows nothing of the notebook."""
+    if site.cell is not None:
+        return site
+    return site_at(site.filename, site.lineno, site.end_lineno, site.col, site.end_col)
 
 
 def _as_cell(found: re.Match[str]) -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import io
+import marshal
 import os
 import pickle
 import weakref
 from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -31,8 +34,18 @@ def _known(number: int) -> type:
     return _classes[number]
 
 
+def _is_shared(thing: Any) -> bool:
+    """Methods and partial functions have reducers there too, and cloudpickle's serve them better."""
+    return type(thing).__module__ not in ("builtins", "functools")
+
+
 class _Outward(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, CodeType):  # cloudpickle leaves out the file, which errors point into.
+            return marshal.loads, (marshal.dumps(thing),)
+        # Shared values, queues and pipes, which a process can only inherit.
+        if (inherit := vars(ForkingPickler)["_extra_reducers"].get(type(thing))) and _is_shared(thing):
+            return inherit(thing)
         reduced = super().reducer_override(thing)
         if isinstance(thing, type) and reduced is not NotImplemented:
             self.sent[id(thing)] = thing

@@ -57,6 +57,7 @@ def serve(connection: Any, crashes: Any, parcel: Any, number: int, count: int, b
 
     # Ctrl-C reaches the whole process group, and it is for the loader to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.setprofile(None)  # An interrupt may have been waiting for the fork to end.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     private_ends.add(connection)
     if os.name == "posix":

@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from nbdl.base.context import local
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.data import worker
 from nbdl.data.failures import Failure, death
 from nbdl.data.fetch import Fetcher
@@ -72,7 +73,9 @@ class Workers:
                 if parcel.sealed is not None:
                     self._send(number, parcel.sealed)
 
+    @uninterrupted
     def _start(self, context: Any, *arguments: Any) -> None:
+        """Python would swallow an interrupt that came in the handlers of a fork."""
         ours, theirs = context.Pipe()
         private_ends.add(ours)
         self._connections.append(ours)

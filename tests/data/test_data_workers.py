@@ -76,21 +76,30 @@ def test_batches_and_every_workers_random_numbers_match_torch(streamed, options)
 
 def test_a_notebooks_classes_and_lambdas_reach_spawned_workers():
     cell = """if True:
-        import collections, nbdl
+        import collections, multiprocessing, nbdl
         Pair = collections.namedtuple("Pair", "x y")
         class Missing(KeyError): ...
         class Squares(nbdl.utils.data.Dataset):
+            def __init__(self): self.count = multiprocessing.get_context("spawn").Value("i", 0)
             def __len__(self): return 3
             def __getitem__(self, i):
+                self.count.value += 1
                 if i == 2: raise Missing("no such square")
                 return Pair(nbdl.tensor(i), square(i + 2))
         square = lambda i: i * i"""
-    exec(cell, names := {"__name__": "__main__"})
-    batches = iter(DataLoader(names["Squares"](), 2, num_workers=1, multiprocessing_context="spawn"))
+    exec(compile(cell, "a cell", "exec"), names := {"__name__": "__main__"})
+    batches = iter(
+        DataLoader(squares := names["Squares"](), 2, num_workers=1, multiprocessing_context="spawn")
+    )
     batch = next(batches)
     assert type(batch) is names["Pair"] and batch.y.tolist() == [4, 9]
-    with pytest.raises(names["Missing"], match="no such square"):
+    with pytest.raises(names["Missing"], match="no such square") as raised:
         next(batches)
+    assert (raised.value.sites[0].filename, raised.value.sites[0].lineno, squares.count.value) == (
+        "a cell",
+        10,
+        3,
+    )
     assert list(batches) == [] and names["Squares"].__getitem__.__globals__ is names
 
 
@@ -251,6 +260,19 @@ def test_ctrl_c_stops_the_workers_though_the_iterator_is_kept():
     assert multiprocessing.active_children() == before
     with pytest.raises(RuntimeError, match="start a new pass"):
         next(batches)
+
+
+def test_ctrl_c_during_a_fork_is_not_lost():
+    code = """if True:
+        import multiprocessing, os, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import nbdl
+        os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))
+        try:
+            list(nbdl.utils.data.DataLoader(range(9), num_workers=2))
+        except KeyboardInterrupt:
+            print("interrupted", multiprocessing.active_children())"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "interrupted []\n"
 
 
 def test_workers_leave_when_their_loader_is_killed():
