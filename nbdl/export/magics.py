@@ -49,6 +49,8 @@ class Translation:
                 compile(code.tree, "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         except (SyntaxError, ValueError) as failure:
             raise _syntax_error(cell, failure) from None
+        except MemoryError:  # Python's parser says so when its own stack is full.
+            raise _syntax_error(cell, SyntaxError("an expression is nested too deeply")) from None
         return code
 
     def _python(self, cell: Cell) -> Code:

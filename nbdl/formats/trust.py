@@ -20,6 +20,7 @@ from nbdl.core.convert import _OWN_ATTRIBUTES
 from nbdl.formats.files import Refused, Unreadable, expect
 from nbdl.formats.guard import Guard
 from nbdl.nn.modules._tables import HOOK_TABLES, MEMBER_TABLES
+from nbdl.nn.utils._derived import Derived
 
 allowed: list[Any] = []
 """What the user has vouched for: classes, functions, and pairs of one with the name that files give it."""
@@ -27,7 +28,7 @@ allowed: list[Any] = []
 _CONTAINERS = (list, dict, set, collections.OrderedDict, collections.Counter, collections.defaultdict)
 _DATA = (*_CONTAINERS, int, float, bool, str, tuple, argparse.Namespace, types.SimpleNamespace)
 _TRANSFORMS = "nbdl.vision.transforms"
-_BASES = (nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, core.Tensor)
+_BASES = (nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, core.Tensor, Derived)
 _MODULE_TABLES = (*MEMBER_TABLES, *HOOK_TABLES, "_hook_options", "_non_persistent_buffers_set")
 _MOST_DOTS = 64
 
@@ -173,6 +174,8 @@ def check_state(kind: type, state: Any, guard: Guard) -> tuple[Any, Any]:
             raise Refused(f"it replaces the method {name} of a {kind.__name__}; nothing in the file was run")
         if guarded is nn.Module and name in _MODULE_TABLES:
             guard.spend(len(value if isinstance(value, dict) else expect(value, f"a module's {name}", set)))
+            if name == "_hook_options" and not all(isinstance(each, tuple) for each in dict.values(value)):
+                raise Unreadable("it is damaged: the options of a module's hook are no tuple")
     return attributes, slots
 
 

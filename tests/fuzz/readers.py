@@ -104,6 +104,7 @@ def checkpoints():
         [Point(1, 2), *Colour, argparse.Namespace(a=1), range(3), slice(2), b"a", 1j, float("inf")],
         [Path("a"), datetime.date(2020, 1, 2), nbdl.int8, nbdl.device("cpu"), grid.shape, np.dtype("f2")],
         [nbdl.Generator(), np.random.default_rng(0), np.random.RandomState(0), random.Random(0)],
+        np.array([["a", None]], object),
         [model, nbdl.optim.Adam(model.parameters())],
     ]
     return [saved(each) for each in values]

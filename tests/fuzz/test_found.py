@@ -253,6 +253,12 @@ def test_a_long_key_comes_back():
     assert again({key}) == {key}
 
 
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.spectral_norm])
+def test_a_layer_with_one_of_nbdls_hooks_comes_back(norm):
+    layer, x = norm(nn.Linear(2, 2)).eval(), nbdl.ones(2)
+    assert again(layer)(x).tolist() == layer(x).tolist()
+
+
 class Buffer(collections.deque):
     pass
 
@@ -305,9 +311,10 @@ def test_save_refuses_what_load_would(make, cause, file, monkeypatch):
             lambda saved: saved["rest"]["random"].update({"state rng": nbdl.get_rng_state()}),
             "generator 'rng'",
         ),
+        (lambda saved: saved["rest"]["epoch_start"]["state"].clear(), "the epoch's start"),
         (lambda saved: saved.update({"nbdl.run": 2}), "has format 2"),
     ],
-    ids=["step", "loops", "totals", "position", "kind", "newer"],
+    ids=["step", "loops", "totals", "position", "kind", "start", "newer"],
 )
 def test_an_edited_run_is_refused(edit, cause, file):
     readers.resume(path := file / "checkpoint.safetensors", stop=4)
@@ -482,6 +489,13 @@ def notebook(*cells, **more):
 )
 def test_a_notebook_is_refused(data, cause, file):
     refused(read_notebook, file, data, ExportError, f"fuzzed.*{cause}")
+
+
+@pytest.mark.parametrize(
+    "source", ["x = " + "-" * 9000 + "1", "print(" + "9" * 5000 + ")"], ids=["deep", "long"]
+)
+def test_a_cell_that_python_cannot_parse_is_named(source, file):
+    refused(readers.export, file, notebook(source), ExportError, "cell 1, line 1: SyntaxError")
 
 
 @pytest.mark.parametrize(("read", "kind"), [(read_notebook, ExportError), (mx.sym.load, mx.MXNetError)])

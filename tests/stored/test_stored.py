@@ -64,6 +64,10 @@ def test_every_small_value_generator_and_kind_of_layer_loads():
         assert programs.output_of(layer) == pytest.approx(output, abs=1e-5)
 
 
+def test_an_array_of_objects_loads():
+    assert nbdl.load(HERE / "objects-1.safetensors").tolist() == [["a", None], [1, 0.5]]
+
+
 def test_each_tag_of_a_checkpoint_is_in_a_sample():
     text = b"".join(path.read_bytes() for path in HERE.glob("*.safetensors"))
     assert [tag for tag in CODECS if rf"\"type\":\"{tag}\"".encode() not in text] == []

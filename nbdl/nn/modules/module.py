@@ -357,8 +357,9 @@ class Module(Tree):
             attributes.setdefault(name, {})
             table_of(self, name)
         # A shallow copy has tables of its own, so it needs its own notes on their entries.
-        for name in ("_hook_options", "_non_persistent_buffers_set"):
-            attributes[name] = attributes[name].copy()
+        attributes["_non_persistent_buffers_set"] = self._non_persistent_buffers_set.copy()
+        # A checkpoint holds each as a plain tuple.
+        attributes["_hook_options"] = {key: _hooks.Options(*each) for key, each in self._hook_options.items()}
         self.hybridize(bool(self._hybrid), static=self._hybrid_static)
 
     def extra_repr(self) -> str:
