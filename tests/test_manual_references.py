@@ -71,7 +71,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(path), f"{path.name}#{anchor}"
 
 
-def test_the_manual_lists_every_notebook():
+def test_the_readme_lists_every_page_and_the_manual_every_notebook():
+    readme, *pages = PAGES
+    assert set(pages) - {path for path, _ in links(readme)} == set()
     assert set(NOTEBOOKS) - {path for path, _ in links(ROOT / "docs/notebooks.md")} == set()
 
 
