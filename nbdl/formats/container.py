@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterable
 from functools import partial
@@ -15,6 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from nbdl.base.errors import error
+from nbdl.base.room import expect_memory
 from nbdl.formats import documents
 from nbdl.formats.arrays import counts, dtype_named, settled
 from nbdl.formats.files import AGAIN, Unreadable, expect, remaining, replacing, truncated
@@ -30,6 +32,7 @@ _DTYPES |= {f"F{bits}": f"float{bits}" for bits in (16, 32, 64)}
 def write(target: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
     """The arrays have to be contiguous. `target` is a path or a binary file."""
     if not isinstance(target, str):
+        expect_memory(2 * sum(each.nbytes for each in arrays.values()), "saving to a stream")
         data = _serialized(safetensors.numpy.save, arrays, metadata)
         place, checksum = _seal(io.BytesIO(data))
         for piece in memoryview(data)[:place], checksum, memoryview(data)[place + len(checksum) :]:
@@ -45,11 +48,19 @@ def write(target: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) 
             try:
                 _serialized(partial(safetensors.numpy.save_file, filename=draft), arrays, metadata)
             except safetensors.SafetensorError as failure:
-                raise OSError(f"cannot write {target}: {failure}") from None
+                raise _unwritten(target, failure) from None
             with draft.open("r+b") as file:
                 place, checksum = _seal(file)
                 file.seek(place)
                 file.write(checksum)
+
+
+def _unwritten(path: str, failure: Exception) -> OSError:
+    """Rust gives the system's error number only in its text."""
+    refusal = OSError(f"cannot write {path}: {failure}")
+    if number := re.search(r"\(os error (\d+)\)|Os \{ code: (\d+)", str(failure)):
+        refusal.errno = int(number[1] or number[2]) if os.name == "posix" else None
+    return refusal
 
 
 def _serialized(save: Any, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> Any:
@@ -106,13 +117,16 @@ def read(file: IO[bytes], path: str | None) -> tuple[dict[str, np.ndarray], dict
     if size > available:
         raise truncated(size, available)
     kinds = {name: dtype_named(_DTYPES.get(e["dtype"], e["dtype"]))._numpy for name, e in header.items()}
+    expect_memory(size, "loading a file")
     try:
         if path is not None and size == available:
             with safetensors.safe_open(path, "np") as opened:
+                expect_memory(size, "loading a file")  # now that it is mapped
                 arrays = {
                     name: np.require(opened.get_tensor(name), requirements=["A", "W"]) for name in header
                 }
         else:
+            expect_memory(2 * size, "loading from a stream")
             file.seek(start)
             parts = dict(safetensors.deserialize(file.read(size)))
             arrays = {

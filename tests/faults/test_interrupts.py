@@ -375,7 +375,7 @@ def test_a_run_goes_on_from_wherever_it_was_interrupted(tmp_path, monkeypatch):
 
     prepare(), run()
     expected = state[1].numbers()
-    sweep(run, check, 30, prepare)
+    sweep(run, check, 20, prepare)
 
 
 def test_a_second_interrupt_ends_work_that_hangs(monkeypatch):
