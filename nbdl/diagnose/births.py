@@ -124,6 +124,13 @@ def from_value(datum: Datum, damage: str, seen_at: RawSite | None) -> Finding | 
         if call.phase == "forward" and not call.results[0].requires_grad and call.name == "where":
             bad = bad[::-1]
         earlier = sorted((each for each in bad if each not in meant), key=lambda x: not has_nan(x.array))
+        if call.within[:1] == ("logdet",) and earlier and all(each.role == "number" for each in earlier):
+            message = (
+                f"NaN is born in logdet, of a matrix whose determinant is negative, and reaches {damage}"
+            )
+            lines = [("born at", call.raw_site), ("seen at", seen_at)]
+            fix = "use slogdet(matrix)[1], the logarithm of its size"
+            return _with_path(finding("non-finite", message, fix, lines), path[::-1])
         if not earlier and (not bad or has_nan(datum.array) or not _passes_on(call)):
             masks = [("masked at", _masked(each)) for each in bad]
             return _with_path(_born(call, datum, damage, [*masks, ("seen at", seen_at)]), path[::-1])

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nbdl.diagnose import naming
-from nbdl.diagnose.checks.check import Check, finding, forward, has_weights, held
-from nbdl.diagnose.cutting import FLAT, Cut, Flow, cut_at, drawing, passes_gradient
+from nbdl.diagnose.checks.check import Check, finding, forward, held
+from nbdl.diagnose.cutting import FLAT, Cut, Flow, cut_at, passes_gradient
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import Key, key_of, made_at
 from nbdl.diagnose.measures import counted, number, total
@@ -46,6 +46,15 @@ def _report(cut: Cut, added: Call, behind: list[Datum], value: Any) -> Finding:
     )
 
 
+def _without_a_graph(slope: Call, added: Call) -> Finding:
+    return finding(
+        "cut-gradient",
+        "a term of the loss trains nothing: it is made of a gradient that was taken without a graph",
+        "take it with autograd.grad(..., create_graph=True)",
+        [("cut at", slope.raw_site), ("added to the loss at", added.raw_site)],
+    )
+
+
 class DeadTerms(Check):
     """A term that is computed from parameters, and that only the loss's printed value depends on."""
 
@@ -62,15 +71,20 @@ class DeadTerms(Check):
             numbers: dict[Key, tuple[Call, Datum]] = {}
             reported: set[Key] = set()
             for added, term in terms:
-                made = upstream([term], _is_constant)
+                made = list(upstream([term], lambda call: call.phase == "forward" and _is_constant(call)))
                 cuts = [each.maker for each in made if each.maker and not _is_constant(each.maker)]
+                if slope := next(filter(_is_bare_gradient, (each.maker for each in made)), None):
+                    if key_of(slope.raw_site) not in reported:
+                        reported.add(key_of(slope.raw_site))
+                        yield _without_a_graph(slope, added)
+                    continue
                 if not cuts:
                     numbers.setdefault(key_of(added.raw_site), (added, term))
                 for call in cuts:
                     if key_of(call.raw_site) in reported:
                         break
                     cut = cut_at(call)
-                    if cut and not _serves_elsewhere(call, term) and (behind := _parameters_behind(call)):
+                    if cut and not _serves_elsewhere(call, term) and (behind := parameters_behind(call)):
                         reported.add(key_of(call.raw_site))
                         yield _report(cut, added, behind, term.array)
                         break
@@ -83,7 +97,7 @@ class DeadTerms(Check):
         calls = (call for call in forward(trace, "read") if since <= call.index < added.index)
         reads = list(filter(None, map(cut_at, calls)))
         last = {key_of(cut.call.raw_site): cut.call for cut in reads}
-        lines = {key for key, call in last.items() if _parameters_behind(call)}
+        lines = {key for key, call in last.items() if parameters_behind(call)}
         reads = [cut for cut in reads if key_of(cut.call.raw_site) in lines]
         if not reads or term.array is None:
             return
@@ -104,11 +118,15 @@ class DeadTerms(Check):
             cut for cut in reads if cut.how == "NumPy" or not any(x.reached for x in _sources(cut.call))
         ]
         if before != value and likely:
-            yield _report(likely[-1], added, _parameters_behind(likely[-1].call), term.array)
+            yield _report(likely[-1], added, parameters_behind(likely[-1].call), term.array)
 
     def conclude(self) -> Iterator[Finding]:
         self._numbers.clear()
         return iter(())
+
+
+def _is_bare_gradient(call: Call | None) -> bool:
+    return call is not None and call.phase == "backward" and not call.results[0].requires_grad
 
 
 def _is_constant(call: Call) -> bool:
@@ -121,7 +139,7 @@ def _sources(call: Call) -> list[Datum]:
     return [each for each in behind if each.requires_grad]
 
 
-def _parameters_behind(call: Call) -> list[Datum]:
+def parameters_behind(call: Call) -> list[Datum]:
     """Those that are being trained."""
     trained = held()
     leaves = [each for each in upstream(_sources(call)) if each.role == "parameter" and each.requires_grad]
@@ -140,48 +158,6 @@ def _serves_elsewhere(call: Call, term: Datum) -> bool:
         each.results and each.results[0].reached and term not in each.operands
         for each in downstream(call.results, _is_constant)
     )
-
-
-class DetachedSample(Check):
-    """A VAE whose code is drawn without a gradient. Its encoder still has one, from the KL term."""
-
-    def examine(self, trace: Trace) -> Iterator[Finding]:
-        draws: dict[Key, list[Cut]] = {}
-        for cut in filter(None, map(drawing, forward(trace))):
-            draws.setdefault(key_of(cut.call.raw_site), []).append(cut)
-        for root in (root for each in trace.passes if each.adds and draws for root in each.roots):
-            live = {each for each in upstream([root], passes_gradient) if each.requires_grad}
-            for cuts in draws.values():
-                yield from self._explain(cuts, live)
-
-    def _explain(self, cuts: list[Cut], live: set[Datum]) -> Iterator[Finding]:
-        made = {each for cut in cuts for each in cut.call.results}
-        given = [cut for cut in cuts if any(each in live and each not in made for each in cut.call.operands)]
-        if not given:
-            return
-
-        def carries(call: Call) -> bool:
-            return bool(drawing(call)) or (call.grad_enabled and not cut_at(call) and not has_weights(call))
-
-        uses = [call for call in downstream(made, carries) if not drawing(call)]
-        layer = next((call for call in uses if has_weights(call) and call.results[0] in live), None)
-        if layer is None or any(map(_weighs, uses)) or not (behind := _parameters_behind(given[0].call)):
-            return
-        yield finding(
-            "cut-gradient",
-            f"{given[0].how} passes no gradient, so what is computed from the sample does not train "
-            + naming.parameters(behind),
-            given[0].fix,
-            [("cut at", given[0].call.raw_site), ("used at", layer.raw_site)],
-            ["they learn only from the loss's other terms, such as a KL divergence"],
-        )
-
-
-def _weighs(call: Call) -> bool:
-    """Whether it may multiply log-probabilities by rewards, as REINFORCE does in place of a gradient."""
-    many = {each for each in call.operands if math.prod(each.shape) > 1}
-    is_product = call.name in ("mul", "matmul") and not has_weights(call) and "log_prob" not in call.within
-    return is_product and len(many) > 1 and passes_gradient(call)
 
 
 class _Suspect(NamedTuple):

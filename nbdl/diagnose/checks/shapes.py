@@ -132,3 +132,35 @@ class Broadcast(Check):
                 ],
                 [f"{math.prod(shape):,} values go into one number, in place of {math.prod(a.shape):,}"],
             )
+
+
+def _looked_up(datum: Datum) -> Call | None:
+    """The indexing of a table that a vector comes from, as `alphas[t].sqrt()` does."""
+    for maker in _makers(datum):
+        if maker.name == "index" and all(each.shape[1:] == () for each in maker.operands):
+            return maker
+    return None
+
+
+class AlongTheWidth(Check):
+    """One number for each sample meets images whose width happens to be the batch size."""
+
+    def examine(self, trace: Trace) -> Iterator[Finding]:
+        for call in forward(trace, "add", "sub", "mul", "div"):
+            vector, batch = sorted(call.operands[:2], key=lambda each: len(each.shape))
+            if (
+                len(batch.shape) < 4
+                or batch.shape[0] == 1
+                or not vector.shape == batch.shape[:1] == batch.shape[-1:]
+            ):
+                continue
+            if (lookup := _looked_up(vector)) is not None:
+                yield finding(
+                    "broadcast",
+                    f"{call.name} lines {vector.shape} up with the last dimension of {batch.shape}, so each "
+                    "column gets a number, and not each sample",
+                    f"index the {vector.shape} with [:{', None' * (len(batch.shape) - 1)}]",
+                    [("broadcast at", call.raw_site), ("looked up at", lookup.raw_site)],
+                    ["the shapes fit only because the batch size equals the width"],
+                )
+                return

@@ -86,6 +86,8 @@ def without_asides(calls: Sequence[Call], roots: Sequence[Datum]) -> list[Call]:
         logs = call.name in ("read", "detach") and call.operands[0] in roots
         if call.phase != "forward" or logs or _reads_nothing(call):
             continue
+        if "_require" in call.within:
+            continue  # a distribution's check of its arguments
         if call.name == "detach" and all(each.phase != "forward" for each in call.results[0].users):
             continue
         tracked = _is_tracked(call)

@@ -312,3 +312,54 @@ def codebook_without_its_term():
         return F.mse_loss(model.decoder(passed), x)
 
     return harms.no_gradient(fit(model, loss_of, steps=8), model.book.weight)
+
+
+@unsound("cut-gradient")
+def codes_decoded_without_the_estimator():
+    x, _ = table()
+    model = nn.ModuleDict({"encoder": mlp(6, 3), "book": nn.Embedding(8, 3), "decoder": mlp(3, 6)})
+
+    def terms():
+        z = model.encoder(x)
+        nearest = model.book(torch.cdist(z, model.book.weight).argmin(1))  # <- here
+        return F.mse_loss(model.decoder(nearest), x), F.mse_loss(z, nearest.detach())
+
+    losses = fit(model, lambda: sum(terms()), steps=8)
+    return (
+        losses,
+        lambda: torch.autograd.grad(terms()[0], model.encoder[0].weight, allow_unused=True) == (None,),
+    )
+
+
+@unsound("cut-gradient")
+def penalty_without_create_graph():
+    (x, _), critic = table(), mlp(6, 16, 1)
+
+    def penalty():
+        point = x.clone().requires_grad_()
+        (slope,) = torch.autograd.grad(critic(point).sum(), point)  # <- here
+        return (slope.norm(dim=1) - 1).square().mean()
+
+    return fit(
+        critic, lambda: critic(x).mean() + 10 * penalty(), steps=8
+    ), lambda: not penalty().requires_grad
+
+
+@unsound("cut-gradient")
+def code_drawn_from_a_multivariate():
+    def draw(posterior):
+        spread = posterior.scale.diag_embed()
+        return torch.distributions.MultivariateNormal(posterior.loc, scale_tril=spread).sample()  # <- here
+
+    return vae_drawing_with(draw)
+
+
+@unsound("non-finite")
+def flow_with_a_negative_determinant():
+    (x, _), flow = table(), nn.Linear(6, 6)
+    flow.weight.data = torch.eye(6).flip(0)
+
+    def loss_of():
+        return flow(x).square().mean() - flow.weight.logdet()  # <- here
+
+    return harms.not_finite(fit(flow, loss_of, steps=3))

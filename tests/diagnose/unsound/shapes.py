@@ -259,3 +259,14 @@ def scores_by_time_and_targets_by_sentence():
         return F.cross_entropy(scores.reshape(-1, 11), tokens.reshape(-1))  # <- here
 
     return harms.stayed_above(fit(model, loss_of, adam(model, lr=0.1), steps=20), 0.3)
+
+
+@unsound("broadcast")
+def schedule_along_the_width():
+    x, kept, model = torch.rand(8, 1, 8, 8), torch.linspace(0.9, 0.1, 20), nn.Conv2d(1, 1, 3, padding=1)
+
+    def dimmed(time):
+        return kept[time].sqrt() * x  # <- here
+
+    losses = fit(model, lambda: F.mse_loss(model(dimmed(torch.randint(20, (8,)))), x), steps=8)
+    return losses, lambda: (dimmed(torch.arange(8)) / x)[0].std() > 0.01
