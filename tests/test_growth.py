@@ -2,12 +2,15 @@
 
 import cProfile
 import functools
+import gc
+import sys
 from collections import Counter
 
 import pytest
 import torch
 
 import nbdl
+from benchmarks.growth.__main__ import main
 from nbdl import nn
 from nbdl.export.cells import notebook_from
 from nbdl.export.pipeline import Draft
@@ -179,3 +182,38 @@ DEEP = {
 def test_deep_code_is_exported(kind, tmp_path):
     cells = "k = 3", DEEP[kind], "print(total)"
     assert run_script(export(*cells).text, tmp_path) == run_cells(*cells)
+
+
+def test_no_collection_runs_while_a_long_tape_is_recorded_and_the_collector_is_left_as_it_was():
+    states = []
+
+    @nbdl.compile
+    def step(x, fails=False):
+        for _ in range(300):
+            x = x.sin()
+        states.append(gc.isenabled())
+        if fails:
+            raise KeyError
+        return x
+
+    x = nbdl.ones(4)
+    for _ in range(3):
+        step(x)
+    with pytest.raises(KeyError):
+        step(x, True)
+    assert states == [True, True, False, False] and gc.isenabled()
+    gc.disable()
+    try:
+        step(x)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_the_benchmark_prints_a_row_of_figures(capsys):
+    main(["save", "parameters"])
+    *_, row = capsys.readouterr().out.splitlines()
+    assert (
+        row.startswith("| `save` and `load` | 1,000,000 parameters |") and 5 < float(row.split("|")[-2]) < 15
+    )

@@ -11,6 +11,7 @@ from typing import Any
 
 from nbdl.base.context import local
 from nbdl.base.errors import error, unsupported
+from nbdl.compiler import collector
 from nbdl.compiler.history import History
 from nbdl.compiler.recorder import Recorder
 from nbdl.compiler.static import StaticRecorder
@@ -48,6 +49,8 @@ class Compiled:
         recorder = self._threads.recorder
         try:
             context.recorder = recorder
+            if recorder.is_long:
+                collector.hold(recorder)
             return self._function(*args, **kwargs)
         finally:
             context.recorder = None

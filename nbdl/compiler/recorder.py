@@ -20,7 +20,7 @@ from nbdl.base.errors import FallbackWarning, error, warn
 from nbdl.base.interrupts import abandonable, postpone, uninterrupted
 from nbdl.base.scopes import Scope
 from nbdl.base.sites import RawSite, here
-from nbdl.compiler import availability, memoir
+from nbdl.compiler import availability, collector, memoir
 from nbdl.compiler.graph import Unavailable, Unsupported
 from nbdl.compiler.history import Entry, History, Newcomer
 from nbdl.compiler.overlap import may_share_memory
@@ -61,6 +61,8 @@ class Recorder:
     """Whether a tape ends with a call, and not at whatever line comes to need its results."""
     whole = False
     """Whether reading a value in mid-call is an error."""
+    is_long = False
+    """Whether it has compiled a tape of so many ops that `collector` pays."""
     _COUNTS: tuple[str, ...] = ("_patience", "_misses")
 
     def __init__(self, history: History, later: Callable[..., Any] | None) -> None:
@@ -200,6 +202,8 @@ class Recorder:
             if actions or self._sliced or self._undos:
                 self._actions, self._sliced, self._undos = [], [], []
             self._writes, self._shared_at = False, -1
+            if self.is_long:
+                collector.release(self)
         for action, values in actions:
             action(*arrays_of(values))
         if (journal := local.context.journal) is not None:
@@ -369,6 +373,7 @@ class Recorder:
         setattr(program, "places", places)  # noqa: B010
         entry = self._entries[tape] = self.history.add_program(program, tape, places, perf_counter() - began)
         self.programs[tape] = program
+        self.is_long |= len(tape.forms) >= collector.MANY_OPS
         self._compiled(entry, remembered)
         for op in program.eager_ops:
             self.say(
