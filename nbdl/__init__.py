@@ -178,6 +178,8 @@ def __getattr__(name: str) -> _typing.Any:
         return getattr(_import_module("nbdl.compiler"), name)
     if name in _FROM_ELSEWHERE:
         return getattr(_import_module(f"nbdl.{_FROM_ELSEWHERE[name]}"), name)
+    if name.startswith("_foreach_") and name in (lists := _import_module("nbdl.core.lists")).NAMES:
+        return globals().setdefault(name, lists.for_each(name))
     raise AttributeError(name)
 
 

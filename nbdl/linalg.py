@@ -2,6 +2,7 @@
 
 from nbdl.core import matmul
 from nbdl.core.linalg.decompositions import cholesky, cholesky_ex, eigh, eigvalsh, qr, svd, svdvals
+from nbdl.core.linalg.elimination import lu, lu_factor
 from nbdl.core.linalg.functions import (
     cross,
     det,
@@ -28,6 +29,8 @@ __all__ = [
     "eigvalsh",
     "inv",
     "lstsq",
+    "lu",
+    "lu_factor",
     "matmul",
     "matrix_exp",
     "matrix_norm",

@@ -35,6 +35,10 @@ MADE_OF_OPS = [
     "Categorical(logits=y)",
     "OneHotCategorical(logits=x)",
     "OneHotCategoricalStraightThrough(p)",
+    "RelaxedBernoulli(t.tensor(2.0), p)",
+    "RelaxedBernoulli(b[0] + 1, logits=y)",
+    "RelaxedOneHotCategorical(t.tensor(1.5), a)",
+    "RelaxedOneHotCategorical(b[0] + 1, logits=y)",
     "Multinomial(7, a)",
     "Multinomial(4, logits=y)",
     "Independent(Normal(x, b), 1)",
@@ -198,7 +202,7 @@ def test_a_static_step_draws_anew_and_still_checks_its_arguments():
 SAME_FAMILY = [
     case
     for case in CASES
-    if not case.startswith(("Mixture", "Multinomial", "StudentT", "Transformed")) or "Tanh" in case
+    if not case.startswith(("Mixture", "Multinomial", "Relaxed", "StudentT", "Transformed")) or "Tanh" in case
 ]
 PAIRS = [
     *((case, case) for case in SAME_FAMILY),

@@ -37,6 +37,9 @@ CASES = {
     ),
     "det": (lambda t, a: t.linalg.det(a) + t.det(a) + a.logdet(), DEFINITE),
     "slogdet": (lambda t, a: t.linalg.slogdet(a)[::-1], -SQUARE),
+    "lu": (lambda t, a: (*t.linalg.lu(a), *t.linalg.lu(a.mT)), TALL),
+    "lu of a singular matrix": (lambda t, a: t.linalg.lu(a.detach()), SINGULAR),
+    "lu_factor": (lambda t, a: (*t.linalg.lu_factor(a), *t.lu_unpack(*a.flip(0).lu())), ONE),
     "cholesky": (lambda t, a: t.linalg.cholesky(a) + t.linalg.cholesky_ex(a, upper=True).L, DEFINITE),
     "cholesky_solve": (
         lambda t, a, b: t.cholesky_solve(b, a.tril()) + b.cholesky_solve(a.triu(), True),
@@ -230,7 +233,9 @@ def test_mistakes_raise_what_torch_raises(mistake):
 
 @pytest.mark.parametrize("name", sorted(set(nbdl.linalg.__all__) - {"LinAlgError", "matmul"}))
 def test_signature_is_the_one_that_torch_documents(name):
-    documented = re.search(r"\w+(\(.*?\))( ->|\n)", getattr(torch.linalg, name).__doc__)[1]
+    documented = re.search(r"\w+(\(.*?\))( ->|\n)", getattr(torch.linalg, name).__doc__)[1].replace(
+        "bool ", ""
+    )
     theirs = inspect.signature(eval(f"lambda {documented[1:-1]}: None")).parameters
     ours = inspect.signature(getattr(nbdl.linalg, name)).parameters
     assert {key: ours[key].default for key in theirs} == {key: p.default for key, p in theirs.items()}

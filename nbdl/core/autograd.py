@@ -21,6 +21,8 @@ from nbdl.core.values import Value
 __all__ = ["detach"]
 
 Tensors = Tensor | Iterable[Tensor]
+_REDUCE = "reduce it first, with .mean() or .sum()"
+_FOR_EACH = "for each sample's own gradient, reduce it with .sum() or pass grad_outputs=ones_like(outputs)"
 
 
 def _listed(name: str, tensors: Tensors) -> list[Tensor]:
@@ -30,7 +32,7 @@ def _listed(name: str, tensors: Tensors) -> list[Tensor]:
     return listed
 
 
-def _seed(out: Tensor, seed: Tensor | None) -> Tensor | None:
+def _seed(out: Tensor, seed: Tensor | None, fix: str = _REDUCE) -> Tensor | None:
     if out._base is not None:
         refresh(out)
     if not out._tracked:
@@ -46,7 +48,7 @@ def _seed(out: Tensor, seed: Tensor | None) -> Tensor | None:
             raise error(
                 RuntimeError,
                 f"grad can be implicitly created only for scalar outputs, and this one has shape {shape}",
-                "reduce it first, with .mean() or .sum()",
+                fix,
                 clue=("shape", shape),
             )
         return None
@@ -60,11 +62,11 @@ def _seed(out: Tensor, seed: Tensor | None) -> Tensor | None:
     return seed.to(out)
 
 
-def _seeds(outputs: list[Tensor], given: Any) -> list[Tensor | None]:
+def _seeds(outputs: list[Tensor], given: Any, fix: str = _REDUCE) -> list[Tensor | None]:
     seeds = [None] * len(outputs) if given is None else [given] if isinstance(given, Tensor) else list(given)
     if len(seeds) != len(outputs):
         raise error(RuntimeError, f"got {len(outputs)} outputs and {len(seeds)} gradients for them")
-    return list(map(_seed, outputs, seeds))
+    return [_seed(out, seed, fix) for out, seed in zip(outputs, seeds, strict=True)]
 
 
 def _differentiable(name: str, inputs: Tensors) -> list[Tensor]:
@@ -128,7 +130,9 @@ def grad(
     roots, wanted = _listed("grad", outputs), _differentiable("grad", inputs)
     retain = create_graph if retain_graph is None else retain_graph
     unused = materialize_grads if allow_unused is None else allow_unused
-    grads = engine.run_grad(roots, _seeds(roots, grad_outputs), retain, create_graph, wanted, unused)
+    grads = engine.run_grad(
+        roots, _seeds(roots, grad_outputs, _FOR_EACH), retain, create_graph, wanted, unused
+    )
     if materialize_grads:
         return tuple(x.new_zeros(x.shape) if g is None else g for x, g in zip(wanted, grads, strict=True))
     return tuple(grads)

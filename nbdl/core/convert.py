@@ -262,7 +262,13 @@ def __copy__(self: Tensor) -> Tensor:
 @method
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
-        raise error(RuntimeError, "only leaves of the graph can be deep-copied", "use .detach().clone()")
+        node: Any = self.grad_fn
+        raise error(
+            RuntimeError,
+            "only leaves of the graph can be deep-copied",
+            "use .detach().clone(), or copy a model that keeps this result before its first call",
+            causes=[(f"this one is the result of {node.form.op.name} at", node.site)],
+        )
     twin = memo[id(self)] = Tensor._alias(type(self), self.detach().clone())
     twin._tracked = self._tracked
     twin._grad = copy.deepcopy(self._grad, memo)

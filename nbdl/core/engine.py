@@ -256,7 +256,7 @@ def run_grad(
         release.after_write(context)
     plan = Plan(outputs, inputs)
     slots = [plan.slots.get(each._node or each) for each in inputs]
-    _check_used(slots, allow_unused)
+    _check_used(slots, allow_unused, inputs, outputs)
     returned = [slot for slot in slots if slot is not None]
     if context.journal is not None:
         context.journal.differentiating(plan, outputs, site, False)
@@ -266,15 +266,24 @@ def run_grad(
     grads = (over(grad) if grad.__class__ is Value else grad for grad in results)
     release.after_backward(context, plan.nodes, plan.leaves, retain, site)
     found = [None if slot is None else next(grads) for slot in slots]
-    _check_used(found, allow_unused)
+    _check_used(found, allow_unused, inputs, outputs)
     return found
 
 
-def _check_used(found: Sequence[Any], allow_unused: bool) -> None:
+def _check_used(
+    found: Sequence[Any], allow_unused: bool, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> None:
     for position, each in enumerate(found):
         if each is None and not allow_unused:
+            fix, node = "pass allow_unused=True to get None for it", inputs[position]._node
+            is_late = node is not None and all(out._node and out._node.time < node.time for out in outputs)
             raise error(
                 RuntimeError,
                 f"input {position} appears to not have been used in the graph of the outputs",
-                "pass allow_unused=True to get None for it",
+                "it was made after them, so pass the very tensor that they were computed from"
+                if is_late
+                else fix,
+                causes=[(f"it is the result of {node.form.op.name} at", node.site)]
+                if node and is_late
+                else (),
             )

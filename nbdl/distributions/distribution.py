@@ -15,6 +15,11 @@ from nbdl.distributions.utils import broadcast_all, lazy_property
 Shape = Sequence[int]
 Parameter = Tensor | float
 
+_WITHOUT_RSAMPLE = (
+    "for a discrete choice use RelaxedBernoulli, RelaxedOneHotCategorical or gumbel_softmax, or else weight "
+    "the log_prob of a sample()"
+)
+
 
 class Distribution:
     """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`."""
@@ -51,8 +56,8 @@ class Distribution:
     def event_shape(self) -> Size:
         return self._event_shape
 
-    def _lacks(self, name: str) -> NotImplementedError:
-        return error(NotImplementedError, f"{type(self).__name__} does not define {name}")
+    def _lacks(self, name: str, fix: str = "") -> NotImplementedError:
+        return error(NotImplementedError, f"{type(self).__name__} does not define {name}", fix)
 
     @property
     def arg_constraints(self) -> Any:
@@ -86,7 +91,7 @@ class Distribution:
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         """Samples that are differentiable functions of the parameters."""
-        raise self._lacks("rsample")
+        raise self._lacks("rsample", _WITHOUT_RSAMPLE)
 
     def sample_n(self, n: int) -> Tensor:
         return self.sample((n,))
@@ -181,6 +186,8 @@ class Distribution:
 def _fix_for(constraint: constraints.Constraint) -> str:
     if constraint is constraints.positive:
         return "pass the model's output through softplus or exp; for a NaN, find its source with nbdl.watch()"
+    if constraint is constraints.boolean:
+        return "round the values to 0 and 1, or for grey levels use binary_cross_entropy_with_logits"
     if constraint is constraints.unit_interval:
         return "give a model's output as logits=; for a NaN, find its source with nbdl.watch()"
     return "find the op that made the first NaN, with nbdl.watch()" if constraint is constraints.real else ""

@@ -48,7 +48,10 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     fitting = [(a, b) for a in ours for b in theirs if (a, b) in _FORMULAS]
     names = f"{type(p).__name__} and {type(q).__name__}"
     if not fitting:
-        raise error(NotImplementedError, f"kl_divergence: no formula for {names}", "add one with register_kl")
+        fix = "add one with register_kl, or estimate it as p.log_prob(z) - q.log_prob(z) for z = p.rsample()"
+        if len(p.event_shape) != len(q.event_shape):
+            fix = "only one gives vectors, so make both of one kind, such as Independent(Normal(...), 1)"
+        raise error(NotImplementedError, f"kl_divergence: no formula for {names}", fix)
     formula = _FORMULAS[fitting[0]]
     if formula is not _FORMULAS[min(fitting, key=lambda pair: theirs.index(pair[1]))]:
         warn(f"kl_divergence: two formulas fit {names}. Register one for this pair.", RuntimeWarning)

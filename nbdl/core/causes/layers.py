@@ -78,6 +78,12 @@ def wrong_size(account: Account, call: Call, wanted: int, got: int) -> None:
     if call.module is not None:
         account.blame("layer made at", account.layer_made)
     producer = describe_input(account, call)
+    shape = call.operands[0].value.shape
+    if producer is None and len(shape) == 4 and wanted == 1 and shape[0] == shape[1] == got:
+        account.sharpen(
+            f"{got} is also the batch size, so the images may have met a tensor of shape ({got}, 1, 1) "
+            "that needs one more dimension"
+        )
     if producer is None or call.module is None:
         for operand in call.operands[: 1 if call.module else 2]:
             trace(account, operand, f"the tensor of shape {operand.value.shape}")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from nbdl.base.errors import unsupported
 from nbdl.core.creation import eye
-from nbdl.core.linalg import decompositions, functions, solving
+from nbdl.core.linalg import decompositions, elimination, functions, solving
+from nbdl.core.linalg.elimination import lu_unpack
 from nbdl.core.linalg.operands import matrices, stored
 from nbdl.core.tensors import Tensor, method
 
@@ -17,6 +19,8 @@ __all__ = [
     "det",
     "inverse",
     "logdet",
+    "lu",
+    "lu_unpack",
     "matrix_exp",
     "matrix_power",
     "pinverse",
@@ -127,3 +131,10 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Any =
     s = decompositions.svdvals(input)
     u, v = (input.new_zeros((*input.shape[:-2], size, size)) for size in input.shape[-2:])
     return stored(out, OldSVDResult(u, s, v))
+
+
+@method
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False, out: Any = None) -> tuple[Tensor, Tensor]:
+    if get_infos:
+        raise unsupported("lu", "get_infos", get_infos)
+    return elimination.lu_factor(A, pivot=pivot, out=out)

@@ -166,6 +166,8 @@ def _renaming(state: Mapping[str, Any], keys: IncompatibleKeys) -> str:
     for key, value in state.items():
         if isinstance(value, Mapping) and missing[0] in value:
             return f". Here: the model's state is one entry of this checkpoint, so pass checkpoint[{key!r}]"
+    if "n_averaged" in unexpected:
+        return ". Here: this is the state of an AveragedModel, so pass that of its .module"
     for longer, shorter in ((unexpected, missing), (missing, unexpected)):
         prefix = longer[0].removesuffix(shorter[0])
         if prefix.endswith(".") and {prefix + key for key in shorter} <= set(longer):
