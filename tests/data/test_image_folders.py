@@ -218,3 +218,10 @@ def test_transforms_that_miss_their_part_of_a_split_are_pointed_out(tmp_path):
         _ = train.classes
     train.dataset = nbdl.vision.datasets.ImageFolder(tmp_path)
     validation.dataset.transform = T.PILToTensor()
+
+
+def test_gluons_folder_passes_over_hidden_names_too(tmp_path):
+    from nbdl.mx.gluon.data.vision import ImageFolderDataset
+
+    folder = ImageFolderDataset(fill(tmp_path, [".ipynb_checkpoints/1.png", "a/._1.png", "a/1.PNG"]))
+    assert (folder.synsets, folder.items) == (["a"], [(str(tmp_path / "a/1.PNG"), 0)])

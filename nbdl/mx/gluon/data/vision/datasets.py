@@ -80,13 +80,16 @@ class ImageFolderDataset(Dataset):
     """One folder of images for each class. `synsets` has their names."""
 
     def __init__(self, root: str, flag: int = 1, transform: Any = None) -> None:
-        folders = sorted(each for each in Path(root).expanduser().iterdir() if each.is_dir())
+        from nbdl.vision.datasets.folder import _hidden
+
+        listed = sorted(Path(root).expanduser().iterdir())
+        folders = [each for each in listed if each.is_dir() and not _hidden(each.name)]
         self.synsets, self._flag, self._transform = [each.name for each in folders], flag, transform
         self.items = [
             (str(path), label)
             for label, folder in enumerate(folders)
             for path in sorted(folder.iterdir())
-            if path.suffix.lower() in (".jpg", ".jpeg", ".png")
+            if path.suffix.lower() in (".jpg", ".jpeg", ".png") and not _hidden(path.name)
         ]
 
     def __len__(self) -> int:
