@@ -128,6 +128,17 @@ def test_images_and_masks_pass_through_workers_and_keep_their_class():
     assert type(v2.ToPureTensor()(v2.Identity()(mask))) is nbdl.Tensor
 
 
+def test_v2_resizes_bytes_as_pillow_does_also_when_compiled():
+    image = T.PILToTensor()(PICTURE)
+    for size in (3, 4), (8, 29), (13, 11), (1, 7):
+        expected, resized = (
+            T.PILToTensor()(PICTURE.resize(size[::-1], Image.BILINEAR)),
+            v2.Resize(size)(image),
+        )
+        assert (resized.int() - expected).abs().max() <= 1
+        assert nbdl.equal(nbdl.compile(v2.Resize(size))(image[None])[0], resized)
+
+
 def test_saved_transforms_come_back_as_their_own_set(tmp_path):
     steps = nbdl.nn.Sequential(T.Resize(4), v2.Resize(4), v2.ToDtype(nbdl.float32))
     nbdl.save([steps, Mask(PICTURE)], tmp_path / "steps")

@@ -64,6 +64,8 @@ class Normalize(Transform):
 class Resize(Transform):
     """`size` is (height, width), or the length of the shorter side with the longer at most `max_size`."""
 
+    _resize = staticmethod(F.resize)
+
     def __init__(
         self,
         size: Size,
@@ -81,7 +83,7 @@ class Resize(Transform):
         self.size, self.max_size, self.antialias = size, max_size, antialias
 
     def forward(self, img: Any) -> Any:
-        return F.resize(img, self.size, self.interpolation, self.max_size, self.antialias)
+        return self._resize(img, self.size, self.interpolation, self.max_size, self.antialias)
 
 
 class CenterCrop(Transform):

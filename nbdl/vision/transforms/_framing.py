@@ -28,7 +28,7 @@ from nbdl.vision.transforms._conversion import in_floats
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
-def _resized_shape(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
+def resized_shape(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
     if len(several("size", size, 1, 2)) == 2:
         if max_size is not None:
             raise error(ValueError, f"resize: max_size needs one number as size, got {size}")
@@ -52,7 +52,7 @@ def resize(
 ) -> Any:
     """`size` is (height, width), or the length of the shorter side with the longer at most `max_size`."""
     _, height, width = get_dimensions(img)
-    shape = _resized_shape(height, width, size, max_size)
+    shape = resized_shape(height, width, size, max_size)
     if shape == (height, width):
         return img
     if not is_tensor(img):

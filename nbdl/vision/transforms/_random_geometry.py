@@ -104,6 +104,8 @@ class RandomCrop(Transform):
 class RandomResizedCrop(Transform):
     """A window with a share of the area within `scale` and a width to height within `ratio`, resized."""
 
+    _resized_crop = staticmethod(F.resized_crop)
+
     def __init__(
         self,
         size: Size,
@@ -128,7 +130,7 @@ class RandomResizedCrop(Transform):
 
     def forward(self, img: Any) -> Any:
         box = self.get_params(img, self.scale, self.ratio)
-        return F.resized_crop(img, *box, self.size, self.interpolation, self.antialias)
+        return self._resized_crop(img, *box, self.size, self.interpolation, self.antialias)
 
 
 class RandomRotation(Transform):

@@ -13,6 +13,7 @@ from nbdl.vision import tv_tensors
 from nbdl.vision.transforms._arguments import is_pil
 from nbdl.vision.transforms._base import happens, up_to
 from nbdl.vision.transforms._conversion import to_tensor
+from nbdl.vision.transforms.v2 import _resizing
 from nbdl.vision.transforms.v2._together import Moving, OnImages, images_among
 
 
@@ -37,7 +38,7 @@ class RandomVerticalFlip(Moving, first.RandomVerticalFlip):
 
 
 class Resize(Moving, first.Resize):
-    pass
+    _resize = staticmethod(_resizing.resize)
 
 
 class RandomAffine(Moving, first.RandomAffine):
@@ -49,6 +50,7 @@ class RandomPerspective(Moving, first.RandomPerspective):
 
 
 class RandomResizedCrop(Moving, first.RandomResizedCrop):
+    _resized_crop = staticmethod(_resizing.resized_crop)
     _needs_one_size = True
 
 

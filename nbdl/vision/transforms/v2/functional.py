@@ -26,6 +26,7 @@ from nbdl.vision.transforms.functional import (
     to_pil_image,
     to_tensor,
 )
+from nbdl.vision.transforms.v2 import _resizing
 from nbdl.vision.transforms.v2._together import for_a_mask, like
 
 __all__ = [
@@ -97,8 +98,8 @@ crop = _adapted(first.crop, moves=True)
 hflip = _adapted(first.hflip, moves=True)
 pad = _adapted(first.pad, moves=True)
 perspective = _adapted(first.perspective, moves=True)
-resize = _adapted(first.resize, moves=True)
-resized_crop = _adapted(first.resized_crop, moves=True)
+resize = _adapted(_resizing.resize, moves=True)
+resized_crop = _adapted(_resizing.resized_crop, moves=True)
 rotate = _adapted(first.rotate, moves=True)
 vflip = _adapted(first.vflip, moves=True)
 horizontal_flip, vertical_flip = hflip, vflip
