@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.optim.lr_scheduler.base import LRScheduler
 from nbdl.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from nbdl.optim.optimizer import Optimizer
@@ -74,6 +75,7 @@ class SequentialLR(_Combined):
         self._schedulers[0]._initial_step()
         self._last_lr = self._schedulers[0].get_last_lr()
 
+    @uninterrupted
     def _update_lr(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         turn = bisect_right(self._milestones, self.last_epoch)
@@ -95,6 +97,7 @@ class ChainedScheduler(_Combined):
         self._adopt(schedulers, optimizer)
         self._last_lr = [group["lr"] for group in self.optimizer.param_groups]
 
+    @uninterrupted
     def _update_lr(self, epoch: int | None = None) -> None:
         """Starts the chain from the initial rates, when its turn comes in a `SequentialLR`."""
         for group in self.optimizer.param_groups:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbdl.base.errors import error
+from nbdl.base.interrupts import uninterrupted
 from nbdl.optim.lr_scheduler.base import LRScheduler, check_choice, check_positive, per_group
 from nbdl.optim.lr_scheduler.decays import function_state
 from nbdl.optim.optimizer import Group, Optimizer
@@ -34,6 +35,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         height = (1 + math.cos(math.pi * self.T_cur / self.T_i)) / 2
         return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
 
+    @uninterrupted
     def step(self, epoch: float | None = None) -> None:
         """Move on by one epoch, or to `epoch`, which may be a fraction."""
         if epoch is None and self.last_epoch >= 0:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nbdl.base.errors import error, warn
+from nbdl.base.interrupts import uninterrupted
 from nbdl.core import Tensor
 from nbdl.core.deferred import refuse_replay
 from nbdl.optim.lr_scheduler.base import LRScheduler, check_choice, per_group
@@ -54,6 +55,7 @@ class ReduceLROnPlateau(LRScheduler):
         bar = best * (1 + margin) if self.threshold_mode == "rel" else best + margin
         return value < bar if self.mode == "min" else value > bar
 
+    @uninterrupted
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take this epoch's measurement, such as the validation loss."""
         refuse_replay("it steps a scheduler; do that outside")
