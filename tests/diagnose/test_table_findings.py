@@ -2,6 +2,7 @@
 
 import nbdl as torch
 import nbdl.nn.functional as F
+from nbdl.diagnose import watching
 from tests.diagnose.programs import curve, fit, mlp
 
 
@@ -32,3 +33,14 @@ def test_an_infinite_target_is_not_taken_for_a_mask():
 def test_a_loss_that_diverges_on_raw_prices_blames_their_scale():
     first = findings_for(lambda _, target: target.add_(3).mul_(1e5))[0]
     assert first.kind == "diverging-loss" and first.fix.startswith("scale the targets")
+
+
+def test_a_spoilt_model_is_not_reported_again_in_a_cell_that_uses_another():
+    (x, target), spoilt, other = curve(), mlp(6, 1), mlp(6, 1)
+    with torch.watch(quiet=True) as watch:
+        fit(spoilt, lambda: F.mse_loss(spoilt(x), target * torch.nan), steps=3)
+        watching.cell_ended(None)
+        before = list(watch.findings)
+        watching.cell_started()
+        other(x)
+    assert len(before) == 1 and list(watch.findings) == before

@@ -158,7 +158,7 @@ class UnscaledInput(Check):
             if given is None or result.array is None:
                 continue
             later = list(downstream([result]))
-            if rms(result.array) < LARGE_OUTPUT or _is_bounded(result):
+            if not rms(result.array) >= LARGE_OUTPUT or _is_bounded(result):
                 continue
             if not any(map(has_weights, later)) and any(
                 each.role == "parameter" for each in upstream([given])
