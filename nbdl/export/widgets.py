@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,7 +90,7 @@ class Widgets:
         state = saved[0] if len(saved) == 1 else {}
         if "value" in state:
             value = state["value"]
-        elif isinstance(state.get("index"), int) and state["index"] < len(options):
+        elif isinstance(state.get("index"), int) and 0 <= state["index"] < len(options):
             value = options[state["index"]]
         elif "value" in given:
             if (value := known["value"]) is None:
@@ -106,7 +107,7 @@ class Widgets:
             return None
         else:
             value = max(known.get("min") or 0, 0)
-        if number and isinstance(value, int | float):
+        if number and isinstance(value, int | float) and abs(value) <= sys.float_info.max:
             value = int(value) if number[2] == "Int" else float(value)
         return literal(value)
 

@@ -17,6 +17,7 @@ import nbdl
 import nbdl.mx as mx
 from nbdl import nn
 from nbdl.export.cells import ExportError, read_notebook
+from nbdl.export.pipeline import export_notebook
 from nbdl.formats import container, documents, limits
 from tests.export import notebooks
 from tests.fuzz import readers
@@ -496,6 +497,13 @@ def test_a_notebook_is_refused(data, cause, file):
 )
 def test_a_cell_that_python_cannot_parse_is_named(source, file):
     refused(readers.export, file, notebook(source), ExportError, "cell 1, line 1: SyntaxError")
+
+
+def test_a_widgets_saved_state_may_hold_any_number(file):
+    text = json.dumps(readers.a_notebook()).replace('"value": 3', '"value": 1e999')
+    file.write_text(text.replace('"index": 1', '"index": -9'))
+    script = export_notebook(read_notebook(file), "train.py").text.lower()
+    assert 'float("inf")' in script and '"a"' in script
 
 
 @pytest.mark.parametrize(("read", "kind"), [(read_notebook, ExportError), (mx.sym.load, mx.MXNetError)])
