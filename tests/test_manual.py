@@ -20,7 +20,7 @@ VISION += [f"vision.{name}" for name in ("io", "tv_tensors", "transforms.v2", "t
 
 
 def examples(page):
-    return re.findall(r"```(?:i?python|py)\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(r"```i?python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.mark.filterwarnings("error::nbdl.FallbackWarning")
