@@ -3,6 +3,7 @@ import json
 import pytest
 
 from nbdl.base.sites import Cell
+from nbdl.diagnose import sampling
 from nbdl.notebook.feed import Feed
 
 
@@ -36,8 +37,9 @@ class Kernel:
 
 
 @pytest.fixture
-def kernel(recwarn):
+def kernel(recwarn, monkeypatch):
     kernel = Kernel()
+    monkeypatch.setattr(sampling, "perf_counter", lambda: kernel.now)
     yield kernel
     kernel.feed.stop()
     # A feed that fails only warns, so that training goes on.
