@@ -56,7 +56,9 @@ def test_messages_come_five_times_a_second_each_with_a_new_sample(kernel):
     assert "graph" in last and last["losses"]["start"] == 0
 
 
-def test_costly_samples_are_taken_less_often_while_the_loss_keeps_coming(kernel):
+def test_costly_samples_are_taken_less_often_while_the_loss_keeps_coming(kernel, monkeypatch):
+    monkeypatch.setattr("nbdl.diagnose.sampling.BRIEF", 0)  # by the real clock these steps are brief
+
     def slowly():
         kernel.now += 0.1
         return {}
