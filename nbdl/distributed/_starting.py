@@ -79,7 +79,8 @@ def become_rank() -> bool:
 
 def _attend(child: int, place: _launcher.Place, at_work: mmap.mmap) -> None:
     """Wait for the rank's real process, which cannot say so itself if it is killed or calls `os._exit`."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError("Windows cannot fork")
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)  # the launcher sends them to the whole group
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
