@@ -361,8 +361,9 @@ def splits(count):
         (lambda: splits(20_000), "outputs"),
         (lambda: splits(0).replace("10901", "20000"), "newer MXNet"),
         (lambda: splits(0).replace('"op": "null"', '"op": "relu", "op": "null"'), "'op' twice"),
+        (lambda: mx.sym.zeros((7,)).tojson().replace("(7,)", "(None,)"), "has the shape"),
     ],
-    ids=["outputs", "newer", "twice"],
+    ids=["outputs", "newer", "twice", "none"],
 )
 def test_a_symbol_is_refused(make, cause, file):
     refused(mx.sym.load, file, make().encode(), mx.MXNetError, f"fuzzed.*{cause}")

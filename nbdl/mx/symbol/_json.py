@@ -130,6 +130,8 @@ def _node(given: Any, nodes: Sequence[Node]) -> Node:
         raise Unreadable(f"node {name!r}: {vars(failure)['summary']}", vars(failure).get("fix", "")) from None
     except DAMAGE as failure:
         raise Unreadable(f"node {name!r}: {damaged(failure)}") from None
+    if not inputs and None in (settings.get("shape") or ()):
+        raise Unreadable(f"node {name!r} has the shape {settings['shape']}")
     if node.aux and len(inputs) == len(node.roles) - len(node.aux):  # as in files from before 0.9
         node.inputs += map(node.variable_for, node.aux)
     if len(node.inputs) != len(node.roles) if node.roles or not op.variadic else not inputs:
