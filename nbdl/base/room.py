@@ -7,17 +7,10 @@ import errno
 import numpy as np
 
 from nbdl.base.errors import error
+from nbdl.base.wording import size_text
 
 MAKE_ROOM = "make room on its disk, or choose another place"
 _FULL = errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)
-
-
-def size_text(size: float) -> str:
-    for unit in ("bytes", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.4g} {unit}"
-        size /= 1024
-    return f"{size:.4g} GiB"
 
 
 def out_of_memory(size: int, purpose: str) -> MemoryError:

@@ -11,6 +11,7 @@ from typing import Any
 
 from nbdl.base.scopes import Scope, layers_of
 from nbdl.base.sites import Site, resolve
+from nbdl.base.wording import counted
 from nbdl.compiler import fusion
 from nbdl.compiler.graph import Node, Origin, Role
 from nbdl.compiler.history import Entry, History, histories
@@ -96,7 +97,7 @@ class Explanation:
         for rank, program in enumerate(sorted(self.programs, key=lambda each: -each.seconds * each.runs)):
             title = (
                 f"{program.function}, program {program.number}: {_time(program.seconds)} a run, "
-                f"{_count(program.runs, 'run')}, {_count(len(program.kernels), 'kernel')}, "
+                f"{counted(program.runs, 'run')}, {counted(len(program.kernels), 'kernel')}, "
                 f"compiled in {_time(program.compile_seconds)}"
             )
             lines = [f"Recompiled because {program.reason}"] if program.reason else []
@@ -110,10 +111,6 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return as_html(self._sections())
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _time(seconds: float) -> str:
@@ -144,7 +141,7 @@ def _kernel_rows(program: Program) -> list[Row]:
         for like, group in ranked[:_MOST_ROWS]
     ]
     if rest := [kernel for _, group in ranked[_MOST_ROWS:] for kernel in group]:
-        rows.append((*costs(rest), _count(len(rest), "other"), "", "", "", None))
+        rows.append((*costs(rest), counted(len(rest), "other"), "", "", "", None))
     return rows
 
 
@@ -221,7 +218,7 @@ def explain(compiled: Any, /) -> Explanation:
             if stats.compiles
             else ". Ops are compiled when the same ones come again, so call it a few times"
         )
-        notes.append(f"{history.name}: {', '.join(_count(n, noun) for noun, n in counts.items())}{hint}")
+        notes.append(f"{history.name}: {', '.join(counted(n, noun) for noun, n in counts.items())}{hint}")
         notes += [f"{history.name} {fallback}" for fallback in history.fallbacks]
         if reason := history.why_still_eager():
             site = resolve(reason.site)

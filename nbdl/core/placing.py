@@ -12,8 +12,8 @@ from nbdl.base import devices, gpu
 from nbdl.base.context import Context
 from nbdl.base.devices import CPU
 from nbdl.base.errors import error
-from nbdl.base.room import size_text
 from nbdl.base.sites import RawSite
+from nbdl.base.wording import size_text
 from nbdl.core import native
 from nbdl.ops import Op, activations, half
 

@@ -97,7 +97,3 @@ def span(array: Any) -> str:
         wide = gpu.to_host(array).astype(np.float64)
         low, high = float(wide.min()), float(wide.max())
     return number(low) if low == high or math.isnan(low) else f"{number(low)} to {number(high)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

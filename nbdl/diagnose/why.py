@@ -15,13 +15,14 @@ from nbdl.base.context import local
 from nbdl.base.errors import error
 from nbdl.base.fronts import ForeignArray
 from nbdl.base.sites import RawSite, Site, resolve
+from nbdl.base.wording import counted
 from nbdl.core.deferred import unrecorded
 from nbdl.core.node import Node
 from nbdl.core.tensors import Tensor
 from nbdl.diagnose import births, naming, sampling, watching
 from nbdl.diagnose.checks.check import optimizers
 from nbdl.diagnose.journal import parameters_of
-from nbdl.diagnose.measures import any_along, counted, is_finite, is_float, number, rms, span
+from nbdl.diagnose.measures import any_along, is_finite, is_float, number, rms, span
 from nbdl.diagnose.notes import Link, note_on
 from nbdl.nn import Parameter
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbdl.base.sites import RawSite
+from nbdl.base.wording import counted
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, finding, forward, held
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import parameters_of
-from nbdl.diagnose.measures import any_along, counted, norm, number, rms
+from nbdl.diagnose.measures import any_along, norm, number, rms
 from nbdl.diagnose.trace import Call, Clearing, Datum, Pass, Slot, Trace, Update, upstream
 
 MOST_TRACES = 40

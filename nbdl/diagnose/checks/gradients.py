@@ -7,12 +7,13 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from nbdl.base.wording import counted
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, finding, forward, held
 from nbdl.diagnose.cutting import FLAT, Cut, Flow, cut_at, passes_gradient
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import Key, key_of, made_at
-from nbdl.diagnose.measures import counted, number, total
+from nbdl.diagnose.measures import number, total
 from nbdl.diagnose.trace import Call, Datum, Trace, Update, downstream, upstream
 from nbdl.nn import Parameter
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbdl.base.sites import RawSite
+from nbdl.base.wording import counted
 from nbdl.core.tensors import Tensor
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, finding, forward, held, is_data, loss_function, made_by
 from nbdl.diagnose.cutting import way_out
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import Key, key_of
-from nbdl.diagnose.measures import counted
 from nbdl.diagnose.trace import Call, Datum, Trace, downstream
 from nbdl.nn.modules.batchnorm import _BatchNorm
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from nbdl.base.fronts import ForeignLayer
 from nbdl.base.sites import RawSite
+from nbdl.base.wording import counted
 from nbdl.diagnose import naming
 from nbdl.diagnose.checks.check import Check, finding, held
 from nbdl.diagnose.findings import Finding
 from nbdl.diagnose.journal import made_at, parameters_of
-from nbdl.diagnose.measures import counted
 from nbdl.diagnose.trace import Call, Datum, Trace, Update
 from nbdl.nn import Module, Parameter
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from nbdl.base.errors import error
 from nbdl.base.fronts import ForeignArray, ForeignLayer
+from nbdl.base.wording import counted
 from nbdl.core import Tensor
 from nbdl.diagnose.snapshot import capture, drawing
 from nbdl.diagnose.snapshot.outline import Outline
@@ -68,7 +69,7 @@ class Graph:
         graph = self._stored["graph"]
         ops = sum(node["kind"] == "op" for node in graph["nodes"])
         failure = f", up to {graph['failure']['message']}" if graph["failure"] else ""
-        return f"<graph of {self._stored['title']}: {ops:,} op{'s' * (ops != 1)}{failure}>"
+        return f"<graph of {self._stored['title']}: {counted(ops, 'op')}{failure}>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         # An untrusted notebook shows no SVG of its own, but does show one as an image.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
+from nbdl.base.wording import counted, size_text
 from nbdl.nn.modules.module import Module
 from nbdl.nn.parameter import is_lazy
 from nbdl.notebook.displays.markup import BLUE, MONO, MUTED, WASH, Markup, output, rgb, tag
@@ -26,10 +27,10 @@ def html(module: Module) -> str | None:
     parameters = [each for each in module.parameters() if not is_lazy(each)]
     total = _count(parameters)
     frozen = _count(each for each in parameters if not each.requires_grad)
-    notes = [f"{total:,} parameter{'' if total == 1 else 's'}"]
+    notes = [counted(total, "parameter")]
     if total:
         notes.append(f"{total - frozen:,} trainable" if frozen else "all trainable")
-        notes.append(_bytes(sum(each.numel() * each.element_size() for each in parameters)))
+        notes.append(size_text(sum(each.numel() * each.element_size() for each in parameters)))
     if any(map(is_lazy, module.parameters())):
         notes.append("lazy layers not counted")
     notes.append("training mode" if module.training else "eval mode")
@@ -128,11 +129,3 @@ def _open_depth(module: Module) -> int:
 
 def _count(parameters: Iterable[Any]) -> int:
     return sum(each.numel() for each in parameters)
-
-
-def _bytes(count: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} GB"

@@ -230,7 +230,7 @@ def loss_that_jumps_and_stays_high():
         return F.cross_entropy(model(torch.randint(40, (32,))), torch.randint(40, (32,)))
 
     losses = fit(model, loss_of, optimizer, steps=60)
-    return losses, lambda: min(losses[3:20]) > 3 * losses[0]
+    return losses, lambda: np.median(losses[3:]) > 5 * losses[0]
 
 
 @unsound("diverging-loss")
