@@ -75,7 +75,7 @@ class _Decoder:
 
     def _give(self, tensor: Tensor, attributes: dict[str, Any]) -> None:
         self._guard.spend(len(attributes))
-        for name in filter(trust.is_tensors_own, attributes):
+        for name in (x for x, item in attributes.items() if trust.is_tensors_own(x, item)):
             raise Unreadable(f"it replaces a tensor's own attribute {name}")
         vars(tensor).update(attributes)
 

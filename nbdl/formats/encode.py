@@ -138,7 +138,7 @@ class _Encoder:
             if value.requires_grad:
                 node["requires_grad"] = True
             if attributes := convert._attributes(value):
-                for name in filter(trust.is_tensors_own, attributes):
+                for name in (x for x, item in attributes.items() if trust.is_tensors_own(x, item)):
                     what = f"a tensor whose own attribute {name} has been replaced"
                     raise _cannot(what, path, "give that value another name")
                 self.guard.spend(len(attributes))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from nbdl.formats.files import AGAIN, Unreadable, expect
-from nbdl.formats.limits import MOST_DEPTH, MOST_LINKS, most_steps
+from nbdl.formats.limits import HASHES_PER_STEP, MOST_DEPTH, MOST_LINKS, most_steps
 
 Kinds = tuple[type, ...] | type | None
 
@@ -51,6 +51,8 @@ class Guard:
         self._size, self.spent, self._allowed = size, 0, 0
         self._chains: dict[int, tuple[Any, int, int]] = {}
         """Each linked container, with the length of the longest chain above it and of that below."""
+        self._keys: dict[int, tuple[Any, int]] = {}
+        """Each long key that cannot change, with the number of values in it."""
 
     def spend(self, steps: int) -> None:
         self.spent += steps
@@ -63,10 +65,16 @@ class Guard:
         """`value`, if it is safe to hash."""
         if type(value) in _FLAT:
             return value
-        level = [value]
+        if id(value) in self._keys:
+            self.spend(self._keys[id(value)][1] // HASHES_PER_STEP)
+            return value
+        level, before, fixed = [value], self.spent, True
         for _ in range(MOST_DEPTH + 1):
             parts = [each for each in map(_hashed, level) if each]
+            fixed = fixed and all(isinstance(each, tuple | frozenset) for each in level)
             if not parts:
+                if fixed and self.spent - before > HASHES_PER_STEP // 4:
+                    self._keys[id(value)] = value, self.spent - before
                 return value
             self.spend(sum(map(len, parts)))
             level = [part for each in parts for part in each if type(part) not in _FLAT]

@@ -6,6 +6,9 @@ MOST_DEPTH = 1000
 MOST_LINKS = 10_000
 """Deques, defaultdicts and slices that hold each other. CPython frees such a chain by recursion in C."""
 
+HASHES_PER_STEP = 64
+"""A tuple that has been checked once is only hashed when it is a key again, which is that much quicker."""
+
 MOST_DIMENSIONS = 64
 """NumPy's own limit."""
 

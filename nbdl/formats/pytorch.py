@@ -77,7 +77,7 @@ def _dtype(value: Any) -> core.dtype:
 def _with_attributes(tensor: core.Tensor, state: Any) -> core.Tensor:
     attributes = expect(state[0] if type(state) is tuple else state, "a tensor's attributes", dict, NoneType)
     vars(expect(tensor, "a tensor", *_TENSOR)).update(
-        {name: value for name, value in (attributes or {}).items() if not trust.is_tensors_own(name)}
+        {name: value for name, value in (attributes or {}).items() if not trust.is_tensors_own(name, value)}
     )
     return tensor
 

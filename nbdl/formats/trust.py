@@ -127,8 +127,10 @@ def named_tuple(kind: Any, items: Sequence[Any]) -> Any:
     return tuple.__new__(kind, items)
 
 
-def is_tensors_own(name: Any) -> bool:
-    """Whether a file may not set this attribute of a tensor."""
+def is_tensors_own(name: Any, value: Any) -> bool:
+    """Whether a file may not set this attribute of a tensor. Data may hide a method: `x.mean = 0.5`."""
+    if callable(getattr(core.Tensor, name, None)) and not name.startswith("_"):
+        return callable(value)
     return hasattr(core.Tensor, name) or name in _OWN_ATTRIBUTES
 
 
@@ -170,7 +172,8 @@ def check_state(kind: type, state: Any, guard: Guard) -> tuple[Any, Any]:
     guard.spend(len(attributes) + len(slots))
     guarded = nn.Module if issubclass(kind, nn.Module) else kind
     for name, value in dict.items(attributes):
-        if isinstance(name, str) and callable(value) and callable(getattr(guarded, name, None)):
+        replaces = isinstance(name, str) and callable(value) and callable(getattr(guarded, name, None))
+        if replaces and (guarded, name) != (nn.Module, "forward"):  # which loading never calls
             raise Refused(f"it replaces the method {name} of a {kind.__name__}; nothing in the file was run")
         if guarded is nn.Module and name in _MODULE_TABLES:
             guard.spend(len(value if isinstance(value, dict) else expect(value, f"a module's {name}", set)))

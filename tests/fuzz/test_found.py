@@ -254,6 +254,17 @@ def test_a_long_key_comes_back():
     assert again({key}) == {key}
 
 
+def test_a_key_that_many_tables_share_comes_back():
+    board = tuple(range(2000))
+    tables = [{board: visits} for visits in range(3000)]
+    assert again(tables) == tables
+
+
+def test_data_may_hide_a_method_and_a_layer_may_have_its_own_forward():
+    x, layer = again([having(-nbdl.ones(1), mean=0.5), having(nn.Linear(1, 1), forward=nn.functional.relu)])
+    assert x.mean == 0.5 and layer(x).tolist() == [0]
+
+
 @pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.spectral_norm])
 def test_a_layer_with_one_of_nbdls_hooks_comes_back(norm):
     layer, x = norm(nn.Linear(2, 2)).eval(), nbdl.ones(2)
@@ -280,12 +291,12 @@ def chain():
     ("make", "cause"),
     [
         (lambda: nested(limits.MOST_DEPTH + 1), "nested too deeply"),
-        (lambda: having(nbdl.ones(1), mean=0.5), "own attribute mean"),
-        (lambda: having(nn.Linear(1, 1), forward=nn.functional.relu), "replaces the method forward"),
+        (lambda: having(nbdl.ones(1), mean=nn.functional.relu), "own attribute mean"),
+        (lambda: having(nn.Linear(1, 1), train=nn.functional.relu), "replaces the method train"),
         (Buffer, "cannot store a Buffer"),
         (ValueError, "cannot store a ValueError"),
         (chain, "chain of more than"),
-        (lambda: [{key: 0} for key in [tuple(range(5000))] for _ in range(1000)], "far more than"),
+        (lambda: [{(key,): 0} for key in [tuple(range(5000))] for _ in range(1000)], "far more than"),
         (lambda: {f"{n:0100}": nbdl.ones(1) for n in range(20)}, "names of these tensors"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
