@@ -71,7 +71,8 @@ def _maker(name: str) -> Callable[[], ModuleType] | None:
     if _exists(_ours(name)):
         return partial(_same, name)
     parent, _, child = name.rpartition(".")
-    if child in SPLIT.get(parent, ()):
+    registered = parent == "torch.distributions" and _ours(name) in sys.modules  # it lists its own files
+    if registered or child in SPLIT.get(parent, ()):
         return partial(forwarding, name)
     if any(f"{name}.".startswith(f"{each}.") for each in ABSENT):
         return partial(absent, name)

@@ -44,10 +44,6 @@ _SPLIT = {
     "torch.amp": "autocast_mode grad_scaler",
     "torch.autograd": "grad_mode gradcheck",
     "torch.distributed": "distributed_c10d",
-    "torch.distributions": """bernoulli beta binomial categorical cauchy chi2 dirichlet distribution
-        exponential gamma geometric gumbel half_normal independent kl laplace log_normal
-        mixture_same_family multinomial multivariate_normal normal one_hot_categorical poisson studentT
-        transformed_distribution uniform""",
     "torch.nn.modules": """activation batchnorm container conv distance dropout flatten instancenorm
         lazy linear loss module normalization padding pixelshuffle pooling rnn sparse transformer
         upsampling""",

@@ -91,6 +91,7 @@ def explain_missing(module: str, lazy: Callable[[str], Any] | None = None, **abs
         fix = "".join(f"did you mean {each!r}?" for each in close)
         raise error(AttributeError, _leaves_out(f"{shown}.{name}"), fix)
 
+    vars(missing)["explains"] = True  # or `nbdl.mx` would be given the message for PyTorch's names
     contents["__getattr__"] = missing
 
 

@@ -32,6 +32,13 @@ def test_the_alias_serves_every_way_of_importing(tmp_path):
     assert run.stdout == "True 1.9.1 2.0\n" and "nbdl leaves out mxnet.nothing" in run.stderr
 
 
+def test_a_missing_name_is_mxnets_when_reached_through_nbdl():
+    run = subprocess.run(
+        [sys.executable, "-c", "import nbdl; nbdl.mx.nd.nothing"], capture_output=True, text=True
+    )
+    assert "nbdl leaves out mxnet.ndarray.nothing" in run.stderr
+
+
 def test_the_shared_programs_give_mxnets_numbers():
     if not CASES.is_dir():
         pytest.skip("needs the shared cases")

@@ -72,8 +72,13 @@ def test_what_is_wrong_with_a_table_is_named(attempt, kind, text):
 
 
 def test_a_sparse_matrix_is_refused():
+    class Matrix:
+        """Like SciPy's, it can be indexed and made dense."""
+
+        __getitem__ = toarray = None
+
     with pytest.raises(TypeError, match="toarray"):
-        nbdl.tensor(pytest.importorskip("scipy.sparse").eye(2).tocsr())
+        nbdl.tensor(Matrix())
 
 
 def test_a_series_or_an_index_picks_by_position():
