@@ -50,12 +50,13 @@ def test_training_goes_on_after_each(tmp_path):
         """The names of its errors, and all that it printed or displayed, such as findings."""
         content = {"code": code, "silent": False, "store_history": True, "stop_on_error": False}
         client.shell_channel.send(client.session.msg("execute_request", content, metadata={"cellId": "a"}))
-        shown, busy = [], False
+        shown, busy, deadline = [], False, time.monotonic() + 120
         while (part := client.get_iopub_msg(timeout=120)["content"]).get(
             "execution_state"
         ) != "idle" or not busy:
             busy = busy or "code" in part
-            if part.get("text") == "now\n":
+            assert time.monotonic() < deadline, "the cell is still running"
+            if part.get("text") == "now":
                 time.sleep(0.01 + moments.random() / 10)
                 manager.interrupt_kernel()
             elif part.keys() & {"ename", "text", "transient"}:
@@ -66,7 +67,7 @@ def test_training_goes_on_after_each(tmp_path):
     try:
         assert run(SETUP) == []
         for loop in LOOPS * (50 if os.environ.get("NBDL_SWEEP") else 2):
-            assert run(f"print('now', flush=True)\n{loop}") == ["KeyboardInterrupt"], loop
+            assert run(f"print(end='now', flush=True)\n{loop}") == ["KeyboardInterrupt"], loop
             assert run("check(), step(), check()") == [], loop
     finally:
         client.stop_channels()
