@@ -31,18 +31,18 @@ export function addCommands(
     return content instanceof RecordView ? content : null;
   };
   /** The recorded run that is in front, or else the panel, brought into sight. */
-  const open = (): Pane => {
+  const open = async (): Promise<Pane> => {
     const pane = record() ?? panel;
     if (pane === panel) {
-      app.shell.activateById(panel.id);
+      await panel.reveal();
     }
     pane.draw();
     return pane;
   };
   const hasGraph = () => (record() ?? panel).hasGraph;
 
-  add('nbdl:open-panel', 'Show the nbdl Panel', () => {
-    app.shell.activateById(panel.id);
+  add('nbdl:open-panel', 'Show the nbdl Panel', async () => {
+    await panel.reveal();
     panel.focus();
   });
   add(TOGGLE, 'Show or Hide the nbdl Panel', () => {
@@ -56,14 +56,14 @@ export function addCommands(
     }
     app.shell.currentWidget?.activate();
   });
-  add('nbdl:show-problems', 'Show Errors and Findings', () => open().focusProblems());
-  add('nbdl:show-flow', 'Show the Gradient Flow', () => open().view.openTab('flow'), hasGraph);
-  add('nbdl:search-graph', 'Search the Graph', () => open().view.focusSearch(), hasGraph);
-  add('nbdl:fit-graph', 'Fit the Graph to the Panel', () => open().view.fit(), hasGraph);
+  add('nbdl:show-problems', 'Show Errors and Findings', async () => (await open()).focusProblems());
+  add('nbdl:show-flow', 'Show the Gradient Flow', async () => (await open()).view.openTab('flow'), hasGraph);
+  add('nbdl:search-graph', 'Search the Graph', async () => (await open()).view.focusSearch(), hasGraph);
+  add('nbdl:fit-graph', 'Fit the Graph to the Panel', async () => (await open()).view.fit(), hasGraph);
   for (const format of ['svg', 'png', 'json'] as const) {
-    const save = () =>
-      open()
-        .view.export(format)
+    const save = async () =>
+      (await open()).view
+        .export(format)
         .catch((error: Error) => showErrorMessage('The graph could not be exported', error));
     add(`nbdl:export-graph-${format}`, `Export the Graph as ${format.toUpperCase()}`, save, hasGraph);
   }

@@ -57,10 +57,7 @@ function activate(
 
   notebooks.changed.connect(() => {
     if (notebooks.current?.feed.takeFirstGraph()) {
-      loading.then(
-        settings => isOn(settings, 'openAutomatically') && app.shell.activateById(panel.id),
-        console.warn
-      );
+      loading.then(settings => void (isOn(settings, 'openAutomatically') && panel.reveal()), console.warn);
     }
   });
 }

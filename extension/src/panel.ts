@@ -25,13 +25,17 @@ export class Panel extends Pane {
 
   private _cursor: { cell: string; line: number; text: string } | null = null;
 
-  constructor(app: JupyterFrontEnd, notebooks: Notebooks, marks: Marks) {
+  constructor(
+    private readonly _app: JupyterFrontEnd,
+    notebooks: Notebooks,
+    marks: Marks
+  ) {
     const { tracker } = notebooks;
     super({
       request: (name, args) =>
         notebooks.current?.feed.request(name, args) ?? Promise.reject(new Error('No notebook is open')),
       jump: (source, focus) =>
-        void (tracker.currentWidget && jump(app, tracker.currentWidget, source, focus).catch(console.warn)),
+        void (tracker.currentWidget && jump(_app, tracker.currentWidget, source, focus).catch(console.warn)),
       dismiss: problem => notebooks.current?.feed.dismiss(problem),
       noProblems: 'No errors or findings. When a cell has one, it is listed here and its line is underlined.'
     });
@@ -56,6 +60,12 @@ export class Panel extends Pane {
         this.update();
       }
     });
+  }
+
+  /** Bring it into sight, once the page has loaded: restoring the saved layout would shut it again. */
+  async reveal(): Promise<void> {
+    await this._app.restored;
+    this._app.shell.activateById(this.id);
   }
 
   /** The cell may have been edited since it ran, so the line is found by its text. */

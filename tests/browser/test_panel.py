@@ -86,6 +86,39 @@ def test_a_reload_recovers_while_training_and_after_an_interrupt(lab):
     expect(lab.layers).to_have_text(LAYERS)
 
 
+def hold_the_layout(page):
+    """From the next load on, JupyterLab waits for `release()`, then restores a shut side bar."""
+    page.add_init_script(
+        """const held = new Promise(resolve => { window.release = resolve; });
+        let app;
+        Object.defineProperty(window, 'jupyterapp', {
+            get: () => app,
+            set(value) {
+                const { shell } = (app = value);
+                const restore = shell.restoreLayout.bind(shell);
+                shell.restoreLayout = (mode, restorer, ...rest) => {
+                    const fetch = restorer.fetch.bind(restorer);
+                    restorer.fetch = async () => {
+                        const layout = await fetch();
+                        await held;
+                        return { ...layout, rightArea: { visible: true, collapsed: true } };
+                    };
+                    return restore(mode, restorer, ...rest);
+                };
+            }
+        });"""
+    )
+
+
+def test_a_panel_that_is_opened_while_the_page_loads_is_not_shut_by_the_saved_layout(lab):
+    hold_the_layout(lab.page)
+    lab.page.goto(f"{lab.server.url}lab/workspaces/held?token={lab.server.token}")
+    expect(lab.panel).to_be_attached()
+    lab.command("nbdl:open-panel")
+    lab.page.evaluate("async () => { release(); await jupyterapp.restored; }")
+    expect(lab.panel).to_be_visible()
+
+
 def test_a_restart_empties_the_panel_and_the_next_run_fills_it(lab):
     start(lab, ONCE, ONCE.replace("net", "second"))
     expect(lab.layers).to_have_text(LAYERS)
