@@ -203,7 +203,8 @@ class NDArrayIter(DataIter):
 def _read_csv(path: str, shape: Sequence[int]) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about an empty file
-            rows = np.loadtxt(path, delimiter=",", ndmin=2, encoding="utf-8-sig")
+            # savetxt's header starts with "# ". A bare "#" would drop rows that start with #N/A.
+            rows = np.loadtxt(path, delimiter=",", comments="# ", ndmin=2, encoding="utf-8-sig")
     except ValueError as failure:
         problem = printable(str(failure).partition("; use `usecols`")[0])
     else:

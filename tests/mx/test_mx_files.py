@@ -148,3 +148,19 @@ def test_parameters_that_do_not_fit_change_nothing(tmp_path):
     with pytest.raises(AssertionError, match=r"has shape \(2,\), and was given \(5,\)"):
         net.load_parameters(tmp_path / "p")
     assert net.weight.data().asnumpy().all()
+
+
+def rows_of(path):
+    return [batch.data[0].asnumpy().tolist()[0] for batch in mx.io.CSVIter(str(path), (2,), 1)]
+
+
+@pytest.mark.parametrize("row", ["#N/A,4", "3,#DIV/0!", "3,4#5"])
+def test_a_spreadsheets_error_in_a_csv_file_is_named_and_no_comment(row, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(f"1,2\n{row}\n5,6\n")
+    with pytest.raises(mx.MXNetError, match=r"rows\.csv: could not convert string '.*#.*' .* row"):
+        rows_of(path)
+
+
+def test_a_csv_file_may_have_the_header_that_numpy_writes(tmp_path):
+    np.savetxt(path := tmp_path / "rows.csv", [[1, 2], [3, 4]], delimiter=",", header="a,b")
+    assert rows_of(path) == [[1, 2], [3, 4]]
