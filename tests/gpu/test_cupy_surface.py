@@ -1,6 +1,7 @@
 """The stand-in has only what nbdl uses of CuPy. Here all of that is held against the installed package."""
 
 import ast
+import contextlib
 import ctypes
 import importlib.util
 import inspect
@@ -24,12 +25,14 @@ cupy = pytest.importorskip("cupy")
 
 @pytest.fixture(scope="module", autouse=True)
 def _bindings(tmp_path_factory):
-    """CuPy's bindings import only beside cuBLAS and NCCL, which are huge. Empty functions will do here."""
+    """A binding that is linked to cuBLAS or NCCL imports only beside it. Empty functions will do here."""
     folder = tmp_path_factory.mktemp("libraries")
     for name in "cublas", "nccl":
         module = f"cupy_backends.cuda.libs.{name}"
+        with contextlib.suppress(ImportError):
+            getattr(importlib.import_module("cupy_backends.cuda.libs"), name)  # loads the real one, if any
         try:
-            getattr(importlib.import_module("cupy_backends.cuda.libs"), name)
+            importlib.import_module(module)  # from CuPy 14.3, cuBLAS is needed only at the first call
             continue
         except ImportError:
             binary = Path(importlib.util.find_spec(module).origin).read_bytes()
