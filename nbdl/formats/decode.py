@@ -101,7 +101,7 @@ class _Decoder:
         for item in items if tag == "frozenset" else ():
             self._guard.key(item)
         made = (typed(codec.build, f"a {tag}", *codec.takes) if codec.takes else codec.build)(*items)
-        self._guard.link(made, items)
+        self._guard.chains.link(made, items)
         return made
 
     def _find(self, node: dict[str, Any], base: type | None = None) -> Any:

@@ -123,7 +123,6 @@ class _Encoder:
         nodes = self._nodes(items, path)
         for item in items if isinstance(container, set | frozenset) else ():
             self.guard.key(item)
-        self.guard.link(container, items)
         return nodes
 
     def _mutable(self, value: Any, node: dict[str, Any], path: _Path) -> Any:
@@ -154,17 +153,16 @@ class _Encoder:
         elif kind in (list, set):
             node.update(type=kind.__name__, items=self._items(value, value, path))
         elif kind is dict:
-            node.update(type="dict", entries=self._entries(value, value.items(), path))
+            node.update(type="dict", entries=self._entries(value.items(), path))
         else:
             return self._object(value, node, path)
         return node
 
-    def _entries(self, mapping: Any, entries: Any, path: _Path) -> list[Any]:
+    def _entries(self, entries: Any, path: _Path) -> list[Any]:
         pairs = []
         for key, value in entries:
             pairs.append([self.node(key, path), self.node(value, (*path, key))])
             self.guard.key(key)
-            self.guard.link(mapping, (value,))
         return pairs
 
     def _object(self, value: Any, node: dict[str, Any], path: _Path) -> Any:
@@ -192,7 +190,7 @@ class _Encoder:
         if items is not None:
             node["items"] = self._nodes(items, path)
         if entries is not None:
-            node["entries"] = self._entries(value, entries, path)
+            node["entries"] = self._entries(entries, path)
         if state is not None:
             try:
                 trust.check_state(kind, state, self.guard)

@@ -11,13 +11,13 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from nbdl.formats.chains import Chains
 from nbdl.formats.files import AGAIN, Unreadable, expect
-from nbdl.formats.limits import HASHES_PER_STEP, MOST_DEPTH, MOST_LINKS, most_steps
+from nbdl.formats.limits import HASHES_PER_STEP, MOST_DEPTH, most_steps
 
 Kinds = tuple[type, ...] | type | None
 
 _FLAT = frozenset([str, int, float, bool, bytes, type(None)])
-_LINKED = (collections.deque, collections.defaultdict, slice)
 
 
 def typed(make: Callable[..., Any], what: str, *kinds: Kinds) -> Callable[..., Any]:
@@ -49,8 +49,7 @@ class Guard:
     def __init__(self, size: Callable[[], int]) -> None:
         """`size` gives the bytes that describe the values so far, without those of tensors."""
         self._size, self.spent, self._allowed = size, 0, 0
-        self._chains: dict[int, tuple[Any, int, int]] = {}
-        """Each linked container, with the length of the longest chain above it and of that below."""
+        self.chains = Chains()
         self._keys: dict[int, tuple[Any, int]] = {}
         """Each long key that cannot change, with the number of values in it."""
 
@@ -80,24 +79,12 @@ class Guard:
             level = [part for each in parts for part in each if type(part) not in _FLAT]
         raise Unreadable(f"it has a dictionary key of more than {MOST_DEPTH} levels")
 
-    def link(self, outer: Any, items: Collection[Any]) -> None:
-        """Note that `outer` holds these."""
-        for inner in items if type(outer) in _LINKED else ():
-            if type(inner) in _LINKED:
-                _, above, under = self._chains.get(id(outer), (outer, 0, 0))
-                _, over, below = self._chains.get(id(inner), (inner, 0, 0))
-                if above + below >= MOST_LINKS:
-                    kind = type(outer).__name__
-                    raise Unreadable(f"it has a chain of more than {MOST_LINKS:,} {kind}s in each other")
-                self._chains[id(inner)] = inner, max(over, above + 1), below
-                self._chains[id(outer)] = outer, above, max(under, below + 1)
-
     def extend(self, container: Any, items: Sequence[Any]) -> Any:
         """Add to a list, a deque or a set, past any method of a subclass."""
         if isinstance(container, set):
             set.update(container, map(self.key, items))
         else:
-            self.link(container, items)
+            self.chains.link(container, items)
             base: Any = collections.deque if isinstance(container, collections.deque) else list
             base.extend(container, items)
         return container
@@ -107,5 +94,5 @@ class Guard:
         base: Any = collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict
         if type(name) in (str, int) and base.__contains__(mapping, name):
             raise Unreadable(f"it is damaged: a dictionary has the key {name!r} twice", AGAIN)
-        self.link(mapping, (value,))
+        self.chains.link(mapping, (value,))
         base.__setitem__(mapping, self.key(name), value)

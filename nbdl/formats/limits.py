@@ -4,7 +4,7 @@ MOST_DEPTH = 1000
 """Containers within containers in a checkpoint or a notebook, and groups within groups in a graph."""
 
 MOST_LINKS = 10_000
-"""Deques, defaultdicts and slices that hold each other. CPython frees such a chain by recursion in C."""
+"""Deques, defaultdicts and slices that hold each other. A longer chain loads, but is never freed whole."""
 
 HASHES_PER_STEP = 64
 """A tuple that has been checked once is only hashed when it is a key again, which is that much quicker."""

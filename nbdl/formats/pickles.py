@@ -143,7 +143,7 @@ class Reader:
             )
 
         def sliced(*ends: Any) -> slice:
-            guard.link(made := slice(*finished(ends)), ends)
+            guard.chains.link(made := slice(*finished(ends)), ends)
             return made
 
         classes: dict[Any, tuple[Any, ...]] = {

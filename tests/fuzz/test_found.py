@@ -144,16 +144,6 @@ LOADS = {
         lambda: archive(b"(" + LARGE + call("collections.deque", b"h\0") * 20_000 + b"l"),
         "far more than the file holds",
     ),
-    "a chain of slices": (
-        lambda: archive(b"cbuiltins\nslice\nq\0" + b"h\0" * 20_000 + b"N" + b"\x85R" * 20_000 + b"\x86"),
-        "chain of more than",
-    ),
-    "a chain of deques": (
-        lambda: tree(
-            node("list", node("list", id=0), *(node("deque", None, same(n), id=n + 1) for n in range(10_010)))
-        ),
-        "chain of more than",
-    ),
     "deep JSON": (lambda: tree("[" * 10**6), "nested more than"),
     "deep lists": (lambda: tree('{"type":"list","items":[' * 1001 + "]}" * 1001), "nested more than 1000"),
     "zeros that pack well": (
@@ -280,13 +270,6 @@ def having(thing, **attributes):
     return thing
 
 
-def chain():
-    links = [collections.deque()]
-    for _ in range(limits.MOST_LINKS + 1):
-        links.append(collections.deque(links[-1:]))
-    return links
-
-
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -295,7 +278,6 @@ def chain():
         (lambda: having(nn.Linear(1, 1), train=nn.functional.relu), "replaces the method train"),
         (Buffer, "cannot store a Buffer"),
         (ValueError, "cannot store a ValueError"),
-        (chain, "chain of more than"),
         (lambda: [{(key,): 0} for key in [tuple(range(5000))] for _ in range(1000)], "far more than"),
         (lambda: {f"{n:0100}": nbdl.ones(1) for n in range(20)}, "names of these tensors"),
     ],
