@@ -157,6 +157,12 @@ def zipped(members, compression=zipfile.ZIP_STORED):
     return file.getvalue()
 
 
+def archive(opcodes, *more, compression=zipfile.ZIP_STORED):
+    return zipped(
+        [("a/data.pkl", b"\x80\x02" + opcodes + b"."), ("a/data/0", bytes([2, 0])), *more], compression
+    )
+
+
 def in_zip(data, draws):
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = [(name, archive.read(name)) for name in archive.namelist()]

@@ -15,7 +15,7 @@ import pytest
 import nbdl
 from nbdl.base.errors import FallbackWarning
 from nbdl.formats import chains
-from tests.fuzz.readers import saved, zipped
+from tests.fuzz.readers import archive, saved
 
 WRAPS = {
     "deque": (lambda inner: collections.deque([inner]), lambda outer: outer[0]),
@@ -68,6 +68,12 @@ ORDERS = {
 }
 
 
+def assert_freed_on_a_small_stack(opcodes, folder):
+    (file := folder / "chain.pt").write_bytes(archive(opcodes))
+    done = subprocess.run([sys.executable, "-c", FREE, file], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "freed\n"), done.stderr
+
+
 @pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
 def test_a_chain_is_freed_on_a_small_stack_however_it_was_linked(order, tmp_path):
     def at(opcode, n):
@@ -75,7 +81,9 @@ def test_a_chain_is_freed_on_a_small_stack_however_it_was_linked(order, tmp_path
 
     make = b"".join(b"ccollections\ndeque\n)R" + at(pickle.LONG_BINPUT, n) + b"0" for n in range(LENGTH + 1))
     link = b"".join(at(pickle.LONG_BINGET, n) + at(pickle.LONG_BINGET, n + 1) + b"a0" for n in order)
-    data = zipped([("a/data.pkl", b"\x80\x02" + make + link + at(pickle.LONG_BINGET, 0) + b".")])
-    (file := tmp_path / "chain.pt").write_bytes(data)
-    done = subprocess.run([sys.executable, "-c", FREE, file], capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout) == (0, "freed\n"), done.stderr
+    assert_freed_on_a_small_stack(make + link + at(pickle.LONG_BINGET, 0), tmp_path)
+
+
+def test_a_pickled_chain_of_slices_is_freed_on_a_small_stack(tmp_path):
+    opcodes = b"cbuiltins\nslice\nq\0" + b"h\0" * LENGTH + b"N" + b"\x85R" * LENGTH + b"\x86"
+    assert_freed_on_a_small_stack(opcodes, tmp_path)

@@ -23,7 +23,7 @@ from tests.export import notebooks
 from tests.fuzz import readers
 from tests.fuzz.caps import capped
 from tests.fuzz.mutations import DOUBLING, DUCKS, look_alike, pushing
-from tests.fuzz.readers import STORED, TRIPWIRE, saved, zipped
+from tests.fuzz.readers import STORED, TRIPWIRE, archive, saved
 
 
 @pytest.fixture(autouse=True)
@@ -78,12 +78,6 @@ def doubling():
     for number in range(60):
         made = node("list", made, same(number), id=number + 1)
     return made
-
-
-def archive(opcodes, *more, compression=zipfile.ZIP_STORED):
-    return zipped(
-        [("a/data.pkl", b"\x80\x02" + opcodes + b"."), ("a/data/0", bytes([2, 0])), *more], compression
-    )
 
 
 def call(name, *arguments):
