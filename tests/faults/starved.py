@@ -1,6 +1,7 @@
 """Work under a limit on the address space. It is a process of its own, which LLVM or Rust might end."""
 
 import contextlib
+import gc
 import io
 import resource
 import sys
@@ -18,6 +19,7 @@ SIDE = 3000  # 34 MiB, which is more than malloc ever takes from what it has in 
 
 @contextlib.contextmanager
 def room(megabytes):
+    gc.collect()  # Garbage that was freed under the limit would make more room.
     earlier = resource.getrlimit(resource.RLIMIT_AS)
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     try:
